@@ -1,0 +1,1 @@
+"""Outcomes, and which slide is whose."""

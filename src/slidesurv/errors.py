@@ -1,0 +1,39 @@
+"""Errors that are meant for users, and the record of what was left out."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+
+class InputError(Exception):
+    """Input that cannot be used. Each problem gives the value, the reason and the remedy."""
+
+    def __init__(self, *problems: str) -> None:
+        super().__init__(*problems)
+        self.problems = problems
+
+    def __str__(self) -> str:
+        return "\n\n".join(self.problems)
+
+
+@dataclass(frozen=True, order=True)
+class Exclusion:
+    """A file, row or patient that was left out or that failed: one row of ``excluded.csv``."""
+
+    item: str
+    reason: str
+
+
+def first_few(names: Iterable[object], limit: int = 5) -> str:
+    """Name the first few of possibly thousands of things in a message."""
+    texts = [str(name) for name in names]
+    rest = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + rest
+
+
+def require_known_format(source: object, version: int, newest: int) -> None:
+    """Refuse a file that a later release wrote."""
+    if version > newest:
+        raise InputError(
+            f"{source}: has format version {version}, and this slidesurv reads up to {newest}.\n"
+            "Upgrade slidesurv to open it."
+        )

@@ -1,0 +1,1 @@
+"""Extraction, and bags on disk: ours and other toolkits'."""

@@ -1,0 +1,1 @@
+"""Bag to risk: one module and one file per method."""

@@ -1,0 +1,315 @@
+"""Every option, declared once for the command line, the settings file and the API."""
+
+import difflib
+import re
+import tomllib
+from collections.abc import Mapping
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeVar
+
+import tomli_w
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeFloat,
+    NonNegativeInt,
+    PositiveFloat,
+    PositiveInt,
+    ValidationError,
+    model_validator,
+)
+
+from slidesurv.errors import InputError
+
+
+class Group(StrEnum):
+    """What an option is about. A command takes whole groups; the value heads its help panel."""
+
+    GENERAL = "General"
+    TABLE = "Table files"
+    OUTCOMES = "Outcomes"
+    PATIENTS = "Slides to patients"
+    COVARIATES = "Covariates"
+    SCALE = "Slide scale"
+    FEATURES = "Features"
+    ENCODING = "Running the encoder"
+    TRAINING = "Training"
+    SCORING = "Scoring"
+    SPLITS = "Outer folds"
+    TCGA = "TCGA"
+    DEMO = "Simulated cohort"
+    COMPUTE = "Where it runs"
+
+
+G = Group
+_COHORT = (G.GENERAL, G.TABLE, G.OUTCOMES, G.PATIENTS, G.COVARIATES)
+_EXTRACTION = (G.SCALE, G.FEATURES, G.ENCODING)
+_FITTING = (G.TRAINING, G.SCORING, G.COMPUTE)
+COMMAND_GROUPS: dict[str, tuple[Group, ...]] = {
+    "run": (*_COHORT, *_EXTRACTION, G.SPLITS, *_FITTING),
+    "check": (*_COHORT, G.SCALE),
+    "extract": (G.GENERAL, *_EXTRACTION, G.COMPUTE),
+    "cv": (*_COHORT, G.SPLITS, *_FITTING),
+    "train": (*_COHORT, *_FITTING),
+    "predict": (G.GENERAL, G.TABLE, G.PATIENTS, G.SCALE, G.ENCODING, G.SCORING, G.COMPUTE),
+    "evaluate": _COHORT,
+    "ablate": (*_COHORT, G.SPLITS, *_FITTING),
+    "compare": (G.GENERAL,),
+    "tcga": (G.GENERAL, G.TCGA, *_EXTRACTION, G.COMPUTE),
+    "demo": (G.GENERAL, G.DEMO, G.COVARIATES, G.FEATURES, G.ENCODING, G.SPLITS, *_FITTING),
+}
+
+RECIPES: dict[str, dict[str, Any]] = {
+    "default": {},
+    "paper": {
+        "tissue": "purple",
+        "train_patches": 32,
+        "learning_rate": 6e-5,
+        "epochs": 4000,
+        "restart_epochs": 4000,
+        "validate_epochs": 100,
+        "dropout": (0.0, 0.2, 0.5, 0.8, 0.95),
+        "weight_decay": 0.0,
+        "standardise": False,
+        "key_init": "uniform",
+        "risk_init": "uniform",
+        "ties": "breslow",
+        "test_patches": 1000,
+        "cut_points": "test",
+    },
+}
+
+T = TypeVar("T")
+
+
+def _split_commas(value: Any) -> Any:
+    if isinstance(value, str):
+        return [part.strip() for part in value.split(",") if part.strip()]
+    return [value] if isinstance(value, int | float) else value
+
+
+def _lower(value: Any) -> Any:
+    return value.lower() if isinstance(value, str) else value
+
+
+Several = Annotated[tuple[T, ...], BeforeValidator(_split_commas)]
+Rate = Annotated[float, Field(ge=0, lt=1)]
+FoldCount = Annotated[int, Field(ge=2)]
+TimeUnit = Literal["days", "weeks", "months", "years"]
+
+
+def option(group: Group, default: Any, description: str) -> Any:
+    return Field(default, description=description, json_schema_extra={"group": group})
+
+
+class Settings(BaseModel):
+    """All options. A recipe fills in the ones that were not given."""
+
+    model_config = ConfigDict(
+        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+    )
+
+    recipe: Literal["default", "paper"] = option(
+        G.GENERAL, "default", "Our best settings, or the paper's."
+    )
+    config: Path | None = option(G.GENERAL, None, "A TOML file that sets any option.")
+    seed: NonNegativeInt = option(G.GENERAL, 0, "Seed of all splits and sampling.")
+    overwrite: bool = option(
+        G.GENERAL, False, "Replace a result that came from other inputs or settings."
+    )
+
+    id_column: str | None = option(G.TABLE, None, "The column of patient IDs.")
+    sheet: str | None = option(G.TABLE, None, "The sheet to read, in a workbook.")
+    encoding: str | None = option(G.TABLE, None, "The text encoding, such as cp1250.")
+
+    time_column: str | None = option(G.OUTCOMES, None, "The column of follow-up times.")
+    event_column: str | None = option(G.OUTCOMES, None, "The column of events or statuses.")
+    event_value: Several[str] = option(
+        G.OUTCOMES, (), "The value, or values a,b, meaning that the event was observed."
+    )
+    time_unit: Annotated[TimeUnit | None, BeforeValidator(_lower)] = option(
+        G.OUTCOMES, None, "The unit of the times, where the header does not give it."
+    )
+    endpoint: Annotated[Literal["os", "dss", "pfi"], BeforeValidator(_lower)] = option(
+        G.OUTCOMES, "os", "Overall survival, disease-specific, or progression-free interval."
+    )
+    start_column: str | None = option(G.OUTCOMES, None, "The column of start dates.")
+    end_column: Several[str] = option(
+        G.OUTCOMES, (), "The column of end dates, or death,last-contact as two columns."
+    )
+    date_order: Literal["dmy", "mdy"] | None = option(
+        G.OUTCOMES, None, "Whether 01/02/2024 has the day or the month first."
+    )
+
+    patient_pattern: re.Pattern[str] | None = option(
+        G.PATIENTS, None, "A regular expression whose first group finds the patient in a slide ID."
+    )
+    specimens: Literal["primary", "all"] = option(
+        G.PATIENTS, "primary", "Which TCGA slides to use. A later specimen tells the future."
+    )
+
+    covariates: Several[str] = option(
+        G.COVARIATES, (), "Clinical columns a,b. Adds the models clinical and <model>+clinical."
+    )
+    site_column: str | None = option(
+        G.COVARIATES, None, "The column of hospitals, for site effects. TCGA barcodes need none."
+    )
+    group_by: str | None = option(
+        G.COVARIATES, None, "Keep patients who share this column's value in one fold, as in site."
+    )
+
+    mpp: PositiveFloat | None = option(
+        G.SCALE, None, "Micrometres per pixel of slides that record no usable scale."
+    )
+
+    encoder: str = option(G.FEATURES, "resnet18", "The patch encoder.")
+    patch_mpp: PositiveFloat | None = option(
+        G.FEATURES, None, "Micrometres per pixel of a patch. The encoder's own, 1.0 for resnet18."
+    )
+    normalisation: Literal["imagenet", "plp-2021", "maskhit-2023"] | None = option(
+        G.FEATURES, None, "Colour means and spreads. The encoder's own, imagenet for resnet18."
+    )
+    tissue: Literal["default", "purple", "purple-pixels", "all"] = option(
+        G.FEATURES, "default", "Which patches to keep: ours, the paper's rule read two ways, all."
+    )
+
+    encoder_weights: Path | None = option(
+        G.ENCODING, None, "A local file of the encoder's weights, in place of a download."
+    )
+    precision: Literal["auto", "fp32"] = option(
+        G.ENCODING, "auto", "auto is the fastest precision that keeps the features right."
+    )
+
+    models: Several[str] = option(
+        G.TRAINING,
+        ("mhattnsurv",),
+        "Of mhattnsurv, avgpool, deepattnmisl, patchgcn, abmil; or all.",
+    )
+    inner_folds: FoldCount = option(G.TRAINING, 4, "Folds that choose settings; ensemble size.")
+    heads: PositiveInt = option(G.TRAINING, 8, "Attention heads of MHAttnSurv.")
+    batch_patients: Annotated[int, Field(ge=2)] = option(G.TRAINING, 64, "Patients per step.")
+    train_patches: PositiveInt | None = option(G.TRAINING, None, "Patches per patient per step.")
+    learning_rate: PositiveFloat | None = option(G.TRAINING, None, "Adam's first learning rate.")
+    weight_decay: NonNegativeFloat | None = option(G.TRAINING, None, "Decoupled weight decay.")
+    dropout: Several[Rate] = option(
+        G.TRAINING, (), "Dropout rates a,b on the pooled vector; inner folds choose among them."
+    )
+    key_dropout: Rate = option(G.TRAINING, 0.1, "Dropout on MHAttnSurv's keys.")
+    steps: PositiveInt | None = option(G.TRAINING, None, "Training steps. Overrides --epochs.")
+    epochs: PositiveInt | None = option(G.TRAINING, None, "Passes over the training patients.")
+    restart_epochs: PositiveInt | None = option(
+        G.TRAINING, None, "Epochs between restarts of the cosine schedule."
+    )
+    validate_epochs: NonNegativeInt = option(
+        G.TRAINING, 0, "Keep the weights with the best c-index, checked this often. 0: the last."
+    )
+    validation_patches: PositiveInt = option(G.TRAINING, 100, "Patches per patient in a check.")
+    patience: PositiveInt | None = option(
+        G.TRAINING, None, "Stop after this many checks with no gain."
+    )
+    standardise: bool = option(G.TRAINING, True, "Z-score features on the training patients.")
+    key_init: Literal["uniform", "gaussian"] = option(
+        G.TRAINING, "uniform", "First key weights: uniform within ±1/√d, or standard Gaussian."
+    )
+    query_init: Literal["width", "head"] = option(
+        G.TRAINING, "width", "First query: uniform within ±1/√d, or within ±1/√(d/heads)."
+    )
+    risk_init: Literal["zero", "uniform"] = option(G.TRAINING, "zero", "First risk weights.")
+    ties: Literal["efron", "breslow"] = option(G.TRAINING, "efron", "Tied times in the Cox loss.")
+
+    test_patches: PositiveInt | Literal["all"] = option(
+        G.SCORING, "all", "Score a patient from this many sampled patches."
+    )
+
+    outer_folds: FoldCount = option(G.SPLITS, 5, "Folds that measure performance.")
+    repeats: PositiveInt = option(G.SPLITS, 1, "Repeats of the whole cross-validation.")
+    folds: Path | None = option(G.SPLITS, None, "A table of patient_id,fold: your own outer folds.")
+    cut_points: Literal["training", "test"] = option(
+        G.SPLITS, "training", "Whose risks give the tertiles that make risk groups."
+    )
+
+    slide_type: Literal["diagnostic", "frozen", "both"] = option(
+        G.TCGA, "diagnostic", "Which slides to fetch."
+    )
+    extract: bool = option(G.TCGA, False, "Turn each slide into features and drop the download.")
+    list_only: bool = option(G.TCGA, False, "Write the listing and outcomes, and fetch no slide.")
+    downloads: Annotated[int, Field(ge=1, le=8)] = option(G.TCGA, 4, "Downloads at once.")
+    gdc_url: str = option(G.TCGA, "https://api.gdc.cancer.gov", "The address of the GDC API.")
+
+    cohort_size: Annotated[int, Field(ge=20)] = option(G.DEMO, 60, "Patients to simulate.")
+
+    device: str = option(G.COMPUTE, "auto", "auto, cpu, cuda, cuda:1, mps and so on.")
+    workers: PositiveInt | None = option(G.COMPUTE, None, "Cores to use. All, unless given.")
+
+    @model_validator(mode="before")
+    @classmethod
+    def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
+        return RECIPES.get(str(given.get("recipe")), {}) | given
+
+    def values(self, *groups: Group) -> dict[str, Any]:
+        """The options of some groups, as JSON values."""
+        return self.model_dump(mode="json", include=set(names_in(*groups)))
+
+    def to_toml(self, *groups: Group) -> str:
+        """A file for ``--config`` that repeats these settings."""
+        values = self.values(*groups)
+        return tomli_w.dumps(
+            {
+                name: value
+                for name, value in values.items()
+                if value is not None and name not in ("config", "overwrite")
+            }
+        )
+
+
+def group_of(name: str) -> Group:
+    extra: Any = Settings.model_fields[name].json_schema_extra
+    return Group(extra["group"])
+
+
+def names_in(*groups: Group) -> list[str]:
+    return [name for name in Settings.model_fields if group_of(name) in groups]
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def resolve(command: str, options: Mapping[str, Any]) -> Settings:
+    """Settings for a command: its options over the settings file, over the recipe."""
+    allowed = names_in(*COMMAND_GROUPS[command])
+    given = {name: value for name, value in options.items() if value is not None}
+    _require_known(given, allowed, f"{command} has no option")
+    stored = _read_config(Path(given["config"])) if "config" in given else {}
+    try:
+        return Settings(**{name: stored[name] for name in allowed if name in stored} | given)
+    except ValidationError as error:
+        # A union reports once for each of its members; the first says enough.
+        problems = {str(problem["loc"][0]): problem for problem in reversed(error.errors())}
+        raise InputError(
+            *(f"{flag(name)} {bad['input']}: {bad['msg']}." for name, bad in problems.items())
+        ) from None
+
+
+def _read_config(path: Path) -> dict[str, Any]:
+    try:
+        stored = tomllib.loads(path.read_text(encoding="utf-8-sig"))
+    except (OSError, ValueError) as error:
+        raise InputError(f"{path}: cannot be read as a TOML settings file: {error}") from None
+    stored = {name.replace("-", "_"): value for name, value in stored.items()}
+    _require_known(stored, list(Settings.model_fields), f"{path}: there is no setting")
+    return stored
+
+
+def _require_known(given: Mapping[str, Any], known: list[str], complaint: str) -> None:
+    problems = [
+        f'{complaint} "{name}".'
+        + "".join(f' Did you mean "{near}"?' for near in difflib.get_close_matches(name, known, 1))
+        for name in given
+        if name not in known
+    ]
+    if problems:
+        raise InputError(*problems)

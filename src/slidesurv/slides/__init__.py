@@ -1,0 +1,1 @@
+"""A slide file to tissue patches at a physical scale."""

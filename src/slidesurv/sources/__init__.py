@@ -1,0 +1,1 @@
+"""Where cohorts come from: the GDC and the simulator."""

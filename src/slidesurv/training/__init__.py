@@ -1,0 +1,1 @@
+"""Sampling, the Cox loss, the training loop, ensembles and the model file."""

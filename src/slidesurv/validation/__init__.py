@@ -1,0 +1,1 @@
+"""Splits, nested cross-validation, comparisons, ablations and the study folder."""
