@@ -1,0 +1,32 @@
+"""The arrays that every statistic takes, and their check."""
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+Floats = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+Indices = NDArray[np.intp]
+
+
+def survival_arrays(
+    time: ArrayLike, event: ArrayLike, values: ArrayLike
+) -> tuple[Floats, Flags, Floats]:
+    """Outcomes ``[n]`` and a value or row for each patient, as finite arrays of one length."""
+    times, numbers = np.asarray(time, np.float64), np.asarray(values, np.float64)
+    events = np.asarray(event, np.bool_)
+    if times.ndim != 1 or not times.shape == events.shape == numbers.shape[:1]:
+        raise ValueError(f"Shapes differ: {times.shape}, {events.shape} and {numbers.shape}.")
+    if not (np.isfinite(times).all() and np.isfinite(numbers).all()):
+        raise ValueError("Times, risks and covariates must be finite.")
+    return times, events, numbers
+
+
+def dense_ranks(values: ArrayLike) -> Indices:
+    """0 for the smallest value, 1 for the next, and so on. Equal values share a rank."""
+    return np.unique(np.asarray(values), return_inverse=True)[1]
+
+
+def split_by(labels: ArrayLike) -> list[Indices]:
+    """The positions of each distinct label, in the labels' sorted order."""
+    ranks = dense_ranks(labels)
+    return np.split(np.argsort(ranks, kind="stable"), np.cumsum(np.bincount(ranks))[:-1])
