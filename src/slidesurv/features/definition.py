@@ -1,13 +1,34 @@
 """What a feature vector means, and so which bags and models go together."""
 
-from dataclasses import dataclass
+import logging
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass
+from typing import Any
+
+from slidesurv.errors import InputError, first_few
+
+_log = logging.getLogger(__name__)
+
+# Float precisions interchange. The tissue rule chooses patches but changes no patch's vector.
+_DECISIVE = {
+    "width": "feature width",
+    "encoder": "encoder",
+    "weights_sha256": "encoder weights",
+    "patch_mpp": "µm per pixel",
+    "patch_px": "patch size",
+    "resize_filter": "resize filter",
+    "normalisation": "normalisation",
+    "pooling": "pooling",
+}
 
 
 @dataclass(frozen=True)
 class FeatureDefinition:
     """Everything that decides a patch's vector, and the tissue rule that chose the patches.
 
-    Bags that slidesurv did not make have a ``width``, perhaps an ``encoder``, and None elsewhere.
+    Bags that slidesurv did not make have a ``width``, whatever else their files state, and None
+    elsewhere.
     """
 
     width: int
@@ -19,3 +40,67 @@ class FeatureDefinition:
     normalisation: str | None = None
     pooling: str | None = None
     tissue: str | None = None
+
+    @property
+    def reproducible(self) -> bool:
+        """Whether slidesurv can make such features from a slide."""
+        return self.weights_sha256 is not None
+
+
+def differences(found: FeatureDefinition, wanted: FeatureDefinition) -> list[str]:
+    """Why two kinds of features are not interchangeable, as in "patch size 256, not 224".
+
+    It is empty when they are. What either side does not state counts as agreeing.
+    """
+    same_weights = found.reproducible and found.weights_sha256 == wanted.weights_sha256
+    return [
+        f"{label} {_shown(name, one)}, not {_shown(name, other)}"
+        for name, label in _DECISIVE.items()
+        if (one := getattr(found, name)) is not None
+        and (other := getattr(wanted, name)) is not None
+        and one != other
+        and not (name == "encoder" and same_weights)
+    ]
+
+
+def _shown(name: str, value: Any) -> str:
+    return value[:12] if name == "weights_sha256" else str(value)
+
+
+def common_definition(definitions: Mapping[Any, FeatureDefinition]) -> FeatureDefinition:
+    """The one definition of some bags, keyed by path or name. An error names the odd ones.
+
+    If any bag is of unknown origin, so is the whole.
+    """
+    files: dict[FeatureDefinition, list[str]] = {}
+    for name, definition in sorted(definitions.items(), key=lambda item: str(item[0])):
+        files.setdefault(definition, []).append(str(name))
+    accepted: list[FeatureDefinition] = []
+    problems = []
+    # Each is held against all before it, since a bare bag agrees with two encoders that disagree.
+    for definition in sorted(files, key=lambda kind: -len(files[kind])):
+        usual = next((other for other in accepted if differences(definition, other)), None)
+        if usual is None:
+            accepted.append(definition)
+            continue
+        problems.append(
+            f"{first_few(files[definition])}: these features do not go with those of "
+            f"{first_few(files[usual], 1)}: {'; '.join(differences(definition, usual))}.\n"
+            "Move them out of the folder, or extract all slides with the same settings."
+        )
+    if problems:
+        raise InputError(*problems)
+    unknown = [name for kind in accepted if not kind.reproducible for name in files[kind]]
+    if unknown and len(unknown) < len(definitions):
+        _log.warning(
+            "%s: not made by slidesurv, so only the width shows that these go with the other bags.",
+            first_few(unknown),
+        )
+    shared = asdict(accepted[0])
+    if unknown:
+        for name in shared:
+            if any(getattr(kind, name) != shared[name] for kind in accepted):
+                shared[name] = None
+    elif len(rules := Counter(kind.tissue for kind in definitions.values())) > 1:
+        _log.warning("The bags were made with several tissue rules: %s.", first_few(rules))
+    return FeatureDefinition(**shared)
