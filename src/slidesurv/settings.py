@@ -179,9 +179,6 @@ class Settings(BaseModel):
     encoder_weights: Path | None = option(
         G.ENCODING, None, "A local file of the encoder's weights, in place of a download."
     )
-    precision: Literal["auto", "fp32"] = option(
-        G.ENCODING, "auto", "auto is the fastest precision that keeps the features right."
-    )
 
     models: Several[str] = option(
         G.TRAINING,
@@ -242,6 +239,9 @@ class Settings(BaseModel):
     cohort_size: Annotated[int, Field(ge=20)] = option(G.DEMO, 60, "Patients to simulate.")
 
     device: str = option(G.COMPUTE, "auto", "auto, cpu, cuda, cuda:1, mps and so on.")
+    precision: Literal["auto", "fp32"] = option(
+        G.COMPUTE, "auto", "auto is the fastest precision that keeps the results right."
+    )
     workers: PositiveInt | None = option(G.COMPUTE, None, "Cores to use. All, unless given.")
 
     @model_validator(mode="before")
