@@ -31,6 +31,7 @@ def _ignore(amount: float) -> None:
 
 _display: ContextVar[Display | None] = ContextVar("display", default=None)
 _on_report: Advance = _ignore
+_worker_number = 0
 
 
 @contextmanager
@@ -52,6 +53,11 @@ def progress(label: str, total: float) -> AbstractContextManager[Advance]:
 def report(fraction: float) -> None:
     """Say, from inside a task, how much of it is done. It is cheap and thread-safe."""
     _on_report(fraction)
+
+
+def worker_number() -> int:
+    """Which of the workers this is, from 0, so that each can take a GPU of its own."""
+    return _worker_number
 
 
 def core_count(workers: int | None = None) -> int:
@@ -80,7 +86,7 @@ class Workers:
     """
 
     def __init__(self, count: int) -> None:
-        self._slots = [_Slot() for _ in range(count)]
+        self._slots = [_Slot(number) for number in range(count)]
 
     def __enter__(self) -> Self:
         return self
@@ -150,14 +156,15 @@ class _Slot:
     a model class that was defined in a notebook.
     """
 
-    def __init__(self) -> None:
+    def __init__(self, number: int) -> None:
+        self._number = number
         self._pool: loky.ProcessPoolExecutor | None = None
 
     def submit(self, task: Task[T]) -> Future[T]:
         if self._pool is None:
             self._line, self._far_end = Pipe()
             self._pool = loky.ProcessPoolExecutor(
-                1, initializer=_start_worker, initargs=(self._far_end,)
+                1, initializer=_start_worker, initargs=(self._far_end, self._number)
             )
         try:
             return self._pool.submit(task.work)
@@ -187,8 +194,9 @@ class _Slot:
             self._pool = None
 
 
-def _start_worker(line: Connection) -> None:
-    global _on_report
+def _start_worker(line: Connection, number: int) -> None:
+    global _on_report, _worker_number
+    _worker_number = number
     signal.signal(signal.SIGINT, signal.SIG_IGN)  # The parent handles Ctrl-C, and kills us.
     faulthandler.disable()  # A crash is reported by the parent, without a traceback.
     sending = threading.Lock()
