@@ -16,6 +16,7 @@ from slidesurv.features.definition import FeatureDefinition
 FORMAT_VERSION = 1
 FORMAT_NAME = "slidesurv-features"
 SLIDEFLOW_INDEX = ".index.npz"
+SLIDEFLOW_CONFIG = "bags_config.json"
 
 CoordUnit = Literal["level0_px", "um"]
 
@@ -100,7 +101,7 @@ def _stamp(container: Container, width: int) -> Convention:
 
 
 def _slideflow(path: Path, width: int) -> Convention:
-    config_path = path.with_name("bags_config.json")
+    config_path = path.with_name(SLIDEFLOW_CONFIG)
     config = json.loads(config_path.read_bytes()) if config_path.exists() else {}
     extractor = config.get("extractor")
     # tile_um can also be a magnification, as in "10x".

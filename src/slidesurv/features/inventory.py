@@ -1,0 +1,217 @@
+"""Accounting for every file under an input path: a slide, a bag, or left out with a reason."""
+
+import os
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Literal
+
+import h5py
+
+from slidesurv.errors import Exclusion, InputError, first_few
+from slidesurv.features.containers import BAG_SUFFIXES
+from slidesurv.features.slide_table import PREVIEW_SUFFIX, SLIDE_TABLE, read_slide_table
+from slidesurv.features.toolkits import SLIDEFLOW_CONFIG, SLIDEFLOW_INDEX
+
+Kind = Literal["slides", "features"]
+
+_PICTURES = (".png", ".jpg", ".jpeg")
+#: A folder that holds all the files of a row is a result of ours, with figures that are no slides.
+_RESULT_MARKS = (
+    ("metrics.json", "report.html"),
+    ("cohort.csv", "excluded.csv", "manifest.json"),
+    ("cohort.csv", "excluded.csv", "settings.toml"),
+)
+
+
+@dataclass(frozen=True)
+class Inventory:
+    root: Path
+    kind: Kind
+    #: By slide ID, sorted.
+    files: dict[str, Path]
+    #: Every other file by its path below ``root``, and the slides of ``without_features``.
+    skipped: tuple[Exclusion, ...] = ()
+    #: Slides that ``extract`` was given but has no features for, each with the reason.
+    without_features: Mapping[str, str] = field(default_factory=dict)
+
+
+def find_inputs(path: str | os.PathLike[str], kind: Kind | None = None) -> Inventory:
+    """The slides or the feature files at a path, without reading pixels or features.
+
+    A command that takes only one ``kind`` says so, and gets the other kind listed as skipped.
+    """
+    path = Path(path).expanduser()
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder.\nCheck the path.")
+    root = path if path.is_dir() else path.parent
+    listing = _Listing(root)
+    if path.is_dir():
+        listing.walk()
+    else:
+        listing.paths.append(path)
+    bags = _choose_bags(listing)
+    slides, skipped = _find_slides(root, [p for p in listing.paths if not _is_bag(p)])
+    kind = kind or _kind_of(path, slides, bags, listing)
+    found, others = (slides, bags) if kind == "slides" else (bags, slides)
+    skipped = [*skipped, *listing.skipped]
+    for other in others.values():
+        skipped.append(Exclusion(listing.name(other), f"not used, since the input is {kind}"))
+    missing = {} if kind == "slides" else listing.without_features(bags)
+    skipped += [Exclusion(slide_id, reason) for slide_id, reason in missing.items()]
+    if not found:
+        raise _nothing_found(path, kind, others, sorted(skipped))
+    return Inventory(root, kind, dict(sorted(found.items())), tuple(sorted(skipped)), missing)
+
+
+def _find_slides(root: Path, paths: list[Path]) -> tuple[dict[str, Path], list[Exclusion]]:
+    slides, skipped = {}, []
+    for p in paths:
+        if p.suffix.lower() in (".svs", ".tif", ".tiff", *_PICTURES):
+            slides[p.relative_to(root).with_suffix("").as_posix()] = p
+        else:
+            skipped.append(Exclusion(p.relative_to(root).as_posix(), "not a slide"))
+    return slides, skipped
+
+
+class _Listing:
+    """The files below a folder, less hidden ones and our own by-products."""
+
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.paths: list[Path] = []
+        self.skipped: list[Exclusion] = []
+        self.feature_folders: list[Path] = []
+
+    def name(self, path: Path) -> str:
+        return path.relative_to(self.root).as_posix()
+
+    def skip(self, path: Path, reason: str) -> None:
+        self.skipped.append(Exclusion(self.name(path), reason))
+
+    def walk(self) -> None:
+        waiting, links, seen = [self.root], list[Path](), set[Path]()
+        # Links come last, so that a folder that is reached twice goes by its real name.
+        while waiting or links:
+            folder = (waiting or links).pop(0)
+            if (real := folder.resolve()) in seen:
+                self.skip(folder, "a link to a folder that was already searched")
+            elif real in self.root.resolve().parents:
+                self.skip(folder, "a link to a folder that holds the input itself")
+            else:
+                seen.add(real)
+                for child in self._list(folder):
+                    (links if child.is_symlink() else waiting).append(child)
+
+    def _list(self, folder: Path) -> list[Path]:
+        """Take in a folder's files, and give its subfolders."""
+        try:
+            entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
+        except OSError as error:
+            self.skip(folder, f"the folder cannot be read: {error.strerror}")
+            return []
+        names = {entry.name for entry in entries}
+        if folder != self.root and any(names.issuperset(marks) for marks in _RESULT_MARKS):
+            self.skip(folder, "a folder of slidesurv's results")
+            return []
+        ours = SLIDE_TABLE in names and read_slide_table(folder) is not None
+        if ours:
+            self.feature_folders.append(folder)
+        subfolders = []
+        for entry in entries:
+            name, path = entry.name, folder / entry.name
+            by_product = name.endswith(PREVIEW_SUFFIX) or (ours and name == SLIDE_TABLE)
+            if by_product or (name.startswith(".") and ".slidesurv" in name):
+                continue
+            if name.startswith(".") or name == "__MACOSX":
+                self.skip(path, "hidden")
+            elif os.path.isdir(entry):  # noqa: PTH112 - unlike Path.is_dir, it never raises
+                subfolders.append(path)
+            elif os.path.isfile(entry):  # noqa: PTH113
+                self.paths.append(path)
+            else:
+                self.skip(path, "a broken link" if entry.is_symlink() else "not an ordinary file")
+        return subfolders
+
+    def is_ours(self, path: Path) -> bool:
+        return any(folder in path.parents for folder in self.feature_folders)
+
+    def without_features(self, bags: Mapping[str, Path]) -> dict[str, str]:
+        """The slides that a ``slides.csv`` lists and that have no feature file."""
+        unexplained = {"done": "its feature file is gone", "waiting": "extraction did not finish"}
+        return {
+            slide_id: f"no features: {record.reason or unexplained.get(record.status)}"
+            for folder in self.feature_folders
+            for record in (read_slide_table(folder) or {}).values()
+            if (slide_id := self.name(folder / record.slide_id)) not in bags
+        }
+
+
+def _is_bag(path: Path) -> bool:
+    name = path.name
+    side_file = name.endswith(SLIDEFLOW_INDEX) or name == SLIDEFLOW_CONFIG
+    return side_file or path.suffix.lower() in BAG_SUFFIXES
+
+
+def _choose_bags(listing: _Listing) -> dict[str, Path]:
+    """One file for each slide, since a slide that is stored twice would count twice."""
+    bags: dict[str, Path] = {}
+    for suffix in BAG_SUFFIXES:
+        for path in (path for path in listing.paths if path.suffix.lower() == suffix):
+            slide_id = listing.name(path.with_suffix(""))
+            # CLAM writes each slide to both h5_files/ and pt_files/.
+            in_clam_h5 = f"/{slide_id}".replace("/pt_files/", "/h5_files/")[1:]
+            if suffix in (".h5", ".hdf5") and _has_only_coords(path):
+                listing.skip(path, "holds patch coordinates but no features")
+            elif twin := bags.get(slide_id) or bags.get(in_clam_h5):
+                listing.skip(path, f"the same slide as {listing.name(twin)}, which is used")
+            else:
+                bags[slide_id] = path
+    for path in listing.paths:
+        name = listing.name(path)
+        if name.endswith(SLIDEFLOW_INDEX) and name.removesuffix(SLIDEFLOW_INDEX) not in bags:
+            listing.skip(path, "Slideflow's coordinates, without the features that they belong to")
+    return bags
+
+
+def _has_only_coords(path: Path) -> bool:
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            return "coords" in file and "features" not in file and "feats" not in file
+    except (OSError, RuntimeError):
+        return False  # Whoever reads it will say what is wrong.
+
+
+def _kind_of(
+    path: Path, slides: Mapping[str, Path], bags: Mapping[str, Path], listing: _Listing
+) -> Kind:
+    foreign_bags = [bag for bag in bags.values() if not listing.is_ours(bag)]
+    if not foreign_bags:
+        return "slides" if slides or not (bags or listing.feature_folders) else "features"
+    # Other toolkits leave thumbnails and masks beside their features.
+    scans = [slide for slide in slides.values() if slide.suffix.lower() not in _PICTURES]
+    if not scans:
+        return "features"
+    raise InputError(
+        f"{path}: holds both slides ({first_few(map(listing.name, scans), 2)}) and feature files "
+        f"({first_few(map(listing.name, foreign_bags), 2)}), so it is unclear which to use.\n"
+        "Put each kind in a folder of its own, and name the one that you mean."
+    )
+
+
+def _nothing_found(
+    path: Path, kind: Kind, others: Mapping[str, Path], skipped: Iterable[Exclusion]
+) -> InputError:
+    if others and kind == "features":
+        return InputError(
+            f"{path}: holds slides, but feature files are needed.\n"
+            "Make them with slidesurv extract, or do the whole study with slidesurv run."
+        )
+    if others:
+        return InputError(f"{path}: holds feature files, but slides are needed.\nCheck the path.")
+    reasons = first_few(f"{left_out.item} ({left_out.reason})" for left_out in skipped)
+    return InputError(
+        f"{path}: holds no slide or feature file that can be used."
+        + (f" Left out: {reasons}." if reasons else "")
+        + "\nName a slide, a .h5, .npy or .pt feature file, or a folder of them."
+    )
