@@ -6,9 +6,10 @@ import hashlib
 import json
 import os
 import re
+import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -119,3 +120,17 @@ def _sweep(folder: Path) -> None:
         for name in names:
             if name.endswith(_PARTIAL):
                 Path(parent, name).unlink(missing_ok=True)
+
+
+@contextmanager
+def scratch_folder(folder: Path) -> Iterator[Path]:
+    """Own a folder for checkpoints, which goes when the work ends well or has left it empty."""
+    try:
+        with own_folder(folder):
+            yield folder
+            for entry in folder.iterdir():
+                if entry.name != _LOCK:
+                    shutil.rmtree(entry, ignore_errors=True)
+    finally:
+        with suppress(OSError):
+            folder.rmdir()
