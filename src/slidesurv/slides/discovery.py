@@ -8,8 +8,8 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from slidesurv.errors import Exclusion
-from slidesurv.slides.slide import CONVERT
 
+CONVERT = "Convert it to a tiled, pyramidal OME-TIFF, for instance with QuPath or bfconvert."
 PLAIN_SUFFIXES = frozenset({".png", ".jpg", ".jpeg"})
 DICOM_SUFFIXES = frozenset({".dcm", ".dicom"})
 _TIFF_SUFFIXES = frozenset({".tif", ".tiff", ".btf", ".tf2", ".tf8"})
@@ -70,7 +70,7 @@ def find_slides(root: Path, files: Iterable[Path]) -> Discovery:
     itself is named for the folder.
     """
     files = sorted(set(files))
-    reasons = {file: reason for file in files if (reason := why_unusable(file))}
+    reasons = {file: reason for file in files if (reason := _why_unused(file))}
     parts = {file: _data_files(file) for file in files if file not in reasons}
     names = {file: _without_extension(file.relative_to(root)) for file in parts}
     dicom = [file for file in parts if file.suffix.lower() in DICOM_SUFFIXES]
@@ -93,23 +93,24 @@ def find_slides(root: Path, files: Iterable[Path]) -> Discovery:
     return Discovery(tuple(sorted(slides)), tuple(sorted(excluded)))
 
 
-def why_unusable(file: Path) -> str | None:
+def _why_unused(file: Path) -> str | None:
     """The reason, if a file's name or size shows that it is no slide that can be read."""
     suffix = file.suffix.lower()
     if file.name.startswith("."):
         return "is a hidden file, not a slide."
-    if suffix in UNREADABLE_FORMATS:
-        return f"is in the {UNREADABLE_FORMATS[suffix]} format, which cannot be read. {CONVERT}"
-    if suffix not in SLIDE_SUFFIXES:
+    if suffix not in SLIDE_SUFFIXES and suffix not in UNREADABLE_FORMATS:
         return "is not a slide, going by its extension."
     if suffix in PLAIN_SUFFIXES | _TIFF_SUFFIXES and (side := _SIDE_IMAGE.search(file.stem)):
         return (
             f"is a slide's {side[1].lower()} image, going by its name. Rename it if it is a slide."
         )
-    return why_incomplete(file)
+    return why_unreadable(file)
 
 
-def why_incomplete(file: Path) -> str | None:
+def why_unreadable(file: Path) -> str | None:
+    """The reason, if it is plain without opening a slide that it cannot be read."""
+    if kind := UNREADABLE_FORMATS.get(file.suffix.lower()):
+        return f"is in the {kind} format, which cannot be read. {CONVERT}"
     try:
         if not file.stat().st_size:
             return "is empty (0 bytes). Copy or download it again."

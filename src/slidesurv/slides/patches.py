@@ -18,11 +18,12 @@ from slidesurv.slides.tissue import SQUARES, Rule
 #: the four that can meet at one tile.
 MAX_LOST_SHARE = 0.1
 _ALWAYS_BEARABLE = 4
-_BLOCK_PATCHES = 64
+_BLOCK_PATCHES = 32
+_FEW_PATCHES = 512
 _BLOCK_PIXELS = 2048 * 2048
 _GLASS_PROBES = 64
 
-#: The (column, row) of neighbouring patches, ``[k, 2]`` with k at most 64.
+#: The (column, row) of neighbouring patches, ``[k, 2]`` with k at most 32.
 Block = NDArray[np.int64]
 
 
@@ -156,8 +157,10 @@ def _squares(patches: Pixels) -> Pixels:
 
 def _group(grid: Grid, wanted: NDArray[np.bool_]) -> tuple[Block, ...]:
     patch_pixels = grid.step[0] * grid.step[1] // grid.reduction**2
-    count = min(max(1, _BLOCK_PIXELS // patch_pixels), _BLOCK_PATCHES)
-    down = 1 if grid.level.in_strips else int(count**0.5)
+    # A small slide gets small blocks, so that it too is shared among the cores.
+    most = _BLOCK_PATCHES if wanted.sum() > _FEW_PATCHES else _BLOCK_PATCHES // 2
+    count = min(max(1, _BLOCK_PIXELS // patch_pixels), most)
+    down = 1 if grid.level.in_strips else min(int(count**0.5), 4)
     across = count // down
     rows, columns = np.nonzero(wanted)
     block = rows // down * grid.columns + columns // across

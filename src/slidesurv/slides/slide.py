@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from slidesurv.errors import InputError
+from slidesurv.slides.discovery import CONVERT
 from slidesurv.slides.levels import Box, Level, Pixels, Size
 from slidesurv.slides.scale import RecordedScale
 
@@ -17,8 +18,6 @@ MAX_PIXELS = 200_000_000_000
 MAX_UNTILED_PIXELS = 400_000_000
 #: A level, or a whole-number reduction of one, serves as it is when this near the wanted scale.
 SCALE_TOLERANCE = 0.02
-
-CONVERT = "Convert it to a tiled, pyramidal OME-TIFF, for instance with QuPath or bfconvert."
 
 
 @dataclass(frozen=True, eq=False)
