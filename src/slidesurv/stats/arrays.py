@@ -30,3 +30,14 @@ def split_by(labels: ArrayLike) -> list[Indices]:
     """The positions of each distinct label, in the labels' sorted order."""
     ranks = dense_ranks(labels)
     return np.split(np.argsort(ranks, kind="stable"), np.cumsum(np.bincount(ranks))[:-1])
+
+
+def running_totals(values: Floats) -> Floats:
+    """Row ``i`` is the sum of the first ``i`` rows, so there is one row more."""
+    totals = np.zeros((len(values) + 1, *values.shape[1:]))
+    np.cumsum(values, axis=0, out=totals[1:])
+    return totals
+
+
+def counts_or_ones(counts: Floats | None, patients: int) -> Floats:
+    return np.ones((patients, 1)) if counts is None else counts

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import ArrayLike
 
-from slidesurv.stats.arrays import Flags, Floats, split_by, survival_arrays
+from slidesurv.stats.arrays import Flags, Floats, running_totals, split_by, survival_arrays
 from slidesurv.stats.estimates import NotEstimableError
 
 _MAX_STEPS = 200
@@ -47,12 +47,39 @@ def fit_cox(
     # On unit scales, tolerances mean the same for an age in days as for a tiny risk.
     scale = np.where(np.ptp(x, axis=0) > 0, x.std(axis=0), 1.0)
     scale = np.maximum(scale, np.sqrt(penalty))
-    groups = split_by(np.zeros(len(time)) if strata is None else strata)
-    sets = [
-        _RiskSets(x[rows] / scale, time[rows], event[rows]) for rows in groups if event[rows].any()
-    ]
+    sets = _risk_sets(x / scale, time, event, strata)
     fit = _newton(sets, penalty / scale**2)
     return CoxFit(fit.coef / scale, fit.covariance / np.outer(scale, scale), fit.log_likelihood)
+
+
+def proportional_hazards(
+    x: Floats,
+    time: Floats,
+    event: Flags,
+    coef: Floats,
+    clock: Floats,
+    *,
+    strata: ArrayLike | None = None,
+) -> Floats:
+    """For each column of a fitted ``x``, the chi-square (1 df) that its effect drifts with time.
+
+    This is the score test of R's ``cox.zph``. ``clock`` is each patient's time on the scale along
+    which the drift is linear.
+    """
+    if np.ptp(clock[event]) == 0:
+        raise NotEstimableError("all events are at one time")
+    clock = clock - clock[event].mean()
+    order = np.argsort(time)
+    sums = []
+    for stratum in _risk_sets(x, time, event, strata):
+        at = clock[order][np.searchsorted(time[order], stratum.time[stratum.event])][:, None]
+        (_, plain), (score, mixed), (_, drift) = (
+            stratum.derivatives(coef, at**power) for power in range(3)
+        )
+        sums.append((score, plain, mixed, drift))
+    score, plain, mixed, drift = (np.sum(part, axis=0) for part in zip(*sums, strict=True))
+    variance = np.diag(drift - mixed @ np.linalg.pinv(plain, hermitian=True) @ mixed)
+    return np.divide(score**2, variance, out=np.full_like(score, np.nan), where=variance > 1e-12)
 
 
 def baseline_hazard(
@@ -68,7 +95,7 @@ def baseline_hazard(
     time, event = time[order], event[order]
     log_at_risk = np.logaddexp.accumulate(log_hazard[order][::-1])[::-1]
     jumps = np.exp(-log_at_risk[np.searchsorted(time, time[event])])
-    hazard = np.concatenate(([0.0], np.cumsum(jumps)))
+    hazard = running_totals(jumps)
     return hazard[np.searchsorted(time[event], np.asarray(at, np.float64), side="right")]
 
 
@@ -97,7 +124,7 @@ class _RiskSets:
 
     def over_events(self, values: Floats) -> Floats:
         """Sum the events' ``[e, k]`` values over those for which each patient was at risk."""
-        totals = np.cumsum(np.vstack([np.zeros_like(values[0]), values]), axis=0)[self.events_seen]
+        totals = running_totals(values)[self.events_seen]
         totals[self.event] -= self._over_ties(self.gone[:, None] * values)
         return totals
 
@@ -114,12 +141,18 @@ class _RiskSets:
             return hazard, total, -np.inf
         return hazard, total, float(score[self.event].sum() - np.log(total).sum())
 
-    def derivatives(self, coef: Floats) -> tuple[Floats, Floats]:
+    def derivatives(self, coef: Floats, weight: Floats | float = 1.0) -> tuple[Floats, Floats]:
+        """The gradient and the information, with each event's term multiplied by ``weight``."""
         hazard, total, _ = self.weights(coef)
         mean = self.over_risk_sets(hazard * self.x) / total
-        expected = hazard * self.over_events(1 / total)
-        gradient = (self.x[self.event] - mean).sum(axis=0)
-        return gradient, self.x.T @ (expected * self.x) - mean.T @ mean
+        expected = hazard * self.over_events(weight / total)
+        gradient = (weight * (self.x[self.event] - mean)).sum(axis=0)
+        return gradient, self.x.T @ (expected * self.x) - mean.T @ (weight * mean)
+
+
+def _risk_sets(x: Floats, time: Floats, event: Flags, strata: ArrayLike | None) -> list[_RiskSets]:
+    groups = split_by(np.zeros(len(time)) if strata is None else strata)
+    return [_RiskSets(x[rows], time[rows], event[rows]) for rows in groups if event[rows].any()]
 
 
 def _newton(sets: list[_RiskSets], penalty: Floats) -> CoxFit:

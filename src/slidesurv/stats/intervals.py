@@ -1,0 +1,74 @@
+"""Intervals and tests, with the corrections that cross-validation needs."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import stats
+
+from slidesurv.stats.arrays import Floats
+from slidesurv.stats.estimates import Estimate, NotEstimableError
+
+#: In cross-validation, chance links patients i and j twice: i trains the model that scores j,
+#: and j the one that scores i. A variance that takes the risks as given sees each link alone and
+#: misses their covariance, which by Cauchy-Schwarz is at most as large again. A model that fits
+#: noise comes close to that bound.
+RETRAINING = 2.0
+
+
+def wald(value: float, variance: float, df: float = np.inf) -> Estimate:
+    """A symmetric interval and the test against 0: Student's, or normal without ``df``."""
+    se = float(np.sqrt(variance))
+    if se < 1e-12:
+        return Estimate(float(value), reason="no variation to give an interval")
+    half = float(stats.t.ppf(0.975, df)) * se
+    p = float(2 * stats.t.sf(abs(value) / se, df))
+    return Estimate(float(value), float(value - half), float(value + half), se, p)
+
+
+def proportion(value: float, variance: float, events: int) -> Estimate:
+    """An interval within 0 to 1, symmetric on the logit scale, for a c-index or the like."""
+    value, se = min(max(value, 0.0), 1.0), float(np.sqrt(variance))
+    if min(value, 1 - value) < 1e-9:
+        # Every event was ranked perfectly: the exact binomial limit for that many successes.
+        limit = 0.025 ** (1 / events)
+        return Estimate(1.0, limit, 1.0, se) if value > 0.5 else Estimate(0.0, 0.0, 1 - limit, se)
+    half = stats.t.ppf(0.975, max(events - 1, 1)) * se / (value * (1 - value))
+    low, high = stats.logistic.cdf(stats.logistic.ppf(value) + np.array([-half, half]))
+    return Estimate(value, min(float(low), value), max(float(high), value), se)
+
+
+def percentile(value: float, replicates: Floats) -> Estimate:
+    """The bootstrap's interval, and the test against 0 from its standard error."""
+    usable = replicates[np.isfinite(replicates)]
+    if len(usable) < 0.9 * len(replicates):
+        return Estimate(value, reason="too many resamples have nothing to compare")
+    low, high = (float(limit) for limit in np.quantile(usable, [0.025, 0.975]))
+    se = float(usable.std(ddof=1))
+    return Estimate(value, low, high, se, wald(value, se**2).p)
+
+
+def corrected_t(repeats: Sequence[Floats], partitions: int) -> tuple[Estimate, float]:
+    """Nadeau and Bengio's corrected resampled t-test on each repeat's fold values, with its df.
+
+    With K folds the variance is (1/K + 1/(K - 1)) s². Repeats bring no new patients, so they do
+    not shrink it. Each of the distinct ``partitions`` adds K - 1 degrees of freedom to s².
+    """
+    mean, variance, folds = _between_folds(repeats)
+    df = (folds - 1) * min(partitions, len(repeats))
+    return wald(mean, variance * (1 / folds + 1 / (folds - 1)), df), df
+
+
+def paired_t(repeats: Sequence[Floats]) -> Estimate:
+    """The plain t-test on one repeat's folds, as in the paper; on a typical one of several."""
+    mean, variance, folds = _between_folds(repeats)
+    return wald(mean, variance / folds, folds - 1)
+
+
+def _between_folds(repeats: Sequence[Floats]) -> tuple[float, float, float]:
+    """The mean, the variance within a repeat, and the number of folds in a repeat."""
+    usable = [values for values in repeats if len(values) > 1]
+    if not usable:
+        raise NotEstimableError("fewer than two folds can be scored")
+    variance = np.mean([values.var(ddof=1) for values in usable])
+    folds = np.mean([len(values) for values in usable])
+    return float(np.concatenate(repeats).mean()), float(variance), float(folds)
