@@ -1,7 +1,8 @@
 """The patients of a study: what every later stage is given."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -35,3 +36,10 @@ class Cohort:
     excluded: tuple[Exclusion, ...]
     #: For the flow diagram: how many patients were left out for each kind of reason.
     excluded_patients: Mapping[str, int]
+    #: The outcomes file.
+    source: Path | None = None
+    #: Micrometres per pixel by slide ID, from the table's ``mpp`` column.
+    slide_mpp: Mapping[str, float] = field(default_factory=dict)
+    #: What was taken to mean what, as (topic, text).
+    reading: tuple[tuple[str, str], ...] = ()
+    warnings: tuple[str, ...] = ()

@@ -1,0 +1,55 @@
+"""``cohort.csv`` and ``excluded.csv``, which between them account for every patient and file."""
+
+from collections.abc import Iterable
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+import pandas as pd
+
+from slidesurv import files
+from slidesurv.cohort.cells import as_text
+from slidesurv.cohort.patients import Cohort
+from slidesurv.errors import Exclusion, InputError
+
+COHORT_FILE = "cohort.csv"
+EXCLUDED_FILE = "excluded.csv"
+
+
+def write_cohort(cohort: Cohort, folder: Path) -> None:
+    for path in (folder / COHORT_FILE, folder / EXCLUDED_FILE):
+        if cohort.source and path.exists() and path.samefile(cohort.source):
+            raise InputError(
+                f"{path}: is the outcomes table, and would be replaced by a result of that name.\n"
+                "Rename it, or choose another --out."
+            )
+    files.write_csv(folder / COHORT_FILE, _patients(cohort))
+    write_excluded(cohort.excluded, folder)
+
+
+def write_excluded(excluded: Iterable[Exclusion], folder: Path) -> None:
+    files.write_csv(folder / EXCLUDED_FILE, pd.DataFrame(excluded, columns=["item", "reason"]))
+
+
+def require_replaceable(cohort: Cohort, folder: Path) -> None:
+    """Refuse a folder that lists another cohort."""
+    path = folder / COHORT_FILE
+    if not path.exists():
+        return
+    with TemporaryDirectory() as scratch:
+        files.write_csv(Path(scratch, COHORT_FILE), _patients(cohort))
+        if files.file_digest(Path(scratch, COHORT_FILE)) != files.file_digest(path):
+            raise InputError(
+                f"{path}: lists another cohort.\n"
+                "Add --overwrite to replace it, or choose another --out."
+            )
+
+
+def _patients(cohort: Cohort) -> pd.DataFrame:
+    return pd.DataFrame(
+        {
+            "patient_id": cohort.patient_ids,
+            "time": [as_text(time) for time in cohort.time],
+            "event": cohort.event.astype(int),
+            "n_slides": [len(cohort.slide_ids.get(patient, ())) for patient in cohort.patient_ids],
+        }
+    )

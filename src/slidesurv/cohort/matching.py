@@ -1,0 +1,247 @@
+"""Which slide is whose. Near matches are suggested, and never merged."""
+
+import re
+import unicodedata
+from collections import Counter, defaultdict
+from collections.abc import Collection, Iterable
+from dataclasses import dataclass
+
+import pandas as pd
+
+from slidesurv.cohort import headers
+from slidesurv.cohort.barcodes import find_barcode
+from slidesurv.cohort.findings import Findings
+from slidesurv.cohort.tables import Table, quoted
+from slidesurv.errors import first_few
+from slidesurv.settings import Settings
+
+_EXTENSION = re.compile(
+    r"(\.ome)?\.(svs|tiff?|btf|ndpi|mrxs|scn|vms|vmu|bif|svslide|dcm|czi|vsi|qptiff|isyntax|png"
+    r"|jpe?g|h5|hdf5|pt|pth|np[yz])$",
+    re.IGNORECASE,
+)
+#: Tried in order when slides find no patient, to suggest a ``--patient-pattern``.
+_USUAL_PATTERNS = tuple(
+    rf"(?:^|/){start}[^/]*$"
+    for mark in ("_", ".", "-", " ")
+    for start in (rf"([^/{mark}]+)[{mark}]", rf"([^/]+)[{mark}]")
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Roster:
+    """The patients that a table names."""
+
+    table: Table
+    #: The patient of each row that has one.
+    patients: pd.Series
+    #: The slide of each row, where the table has such a column.
+    slides: pd.Series | None
+
+
+@dataclass(frozen=True)
+class Tie:
+    """A slide's patient, who need not be in the table, and the rule that says so."""
+
+    patient: str
+    rule: str
+    #: The rows that name this very slide.
+    rows: tuple[int, ...] = ()
+
+
+def read_roster(table: Table, settings: Settings, findings: Findings) -> Roster:
+    layout = headers.layout_of(table.columns)
+    kind = f", as from {layout.name}" if layout else ""
+    findings.reading.append(("Table", f"{table.name} ({len(table):,} rows{kind})"))
+    column = table.id_column(settings)
+    slide_column = table.spelled(headers.SLIDE_HEADERS, "Head the column of slides slide_id.")
+    patients = table[column][table[column] != ""]
+    how = f'"{column}"'
+    if column == slide_column:
+        patients = patients.map(_stem)
+        patients = patients.map(lambda slide: _by_pattern(slide, settings) or slide)
+    # Two samples of one person must not pass for two patients.
+    barcodes = {text: find_barcode(text) for text in patients.unique()}
+    if whole := {text: b.patient for text, b in barcodes.items() if b and b.sample_type}:
+        patients, how = patients.map(lambda text: whole.get(text, text)), f"barcodes in {how}"
+    elif not settings.patient_pattern and re.match("slide|sample|file|image", headers.key(column)):
+        findings.warnings.append(
+            f'Each value of "{column}" is taken as a patient. If a patient has several, add a '
+            "patient_id column, or one person's slides will be on both sides of a split."
+        )
+    findings.reading.append(("Patient", how))
+    alike = [same for same in _by_loose_form(patients.unique()).values() if len(same) > 1]
+    if alike:
+        findings.warnings.append(
+            "These IDs look alike and are kept as different patients: "
+            f"{first_few(' and '.join(map(repr, same[:3])) for same in alike)}."
+        )
+    slides = table[slide_column][patients.index] if slide_column else None
+    return Roster(table, patients, slides)
+
+
+def tie_slides(
+    slide_ids: Collection[str], roster: Roster | None, settings: Settings, findings: Findings
+) -> dict[str, Tie]:
+    """Tie each slide that some rule can, by the first rule that does."""
+    ids = [] if roster is None else roster.patients.unique()
+    known = {_same_text(patient): patient for patient in ids}
+    known |= {p.upper(): p for p in ids if find_barcode(p) and p.upper() not in known}
+    listed = _rows_naming(slide_ids, roster)
+    ties: dict[str, Tie] = {}
+    contested: dict[str, list[str]] = defaultdict(list)
+    for slide in slide_ids:
+        by_name = list(_ties_by_name(_same_text(slide), known, settings))
+        rows, certain = listed.get(slide, ((), True))
+        if roster is None or not rows:
+            if by_name:
+                ties[slide] = by_name[0]
+            if len({tie.patient for tie in by_name}) > 1 and by_name[0].rule == "file name":
+                contested[by_name[0].patient].append(slide)
+            continue
+        owners = list(dict.fromkeys(roster.patients[row] for row in rows))
+        confirmed = [tie.patient for tie in reversed(by_name) if tie.patient in owners]
+        if certain and len(owners) == 1:
+            ties[slide] = Tie(owners[0], "slide column", rows)
+        elif not certain and confirmed:
+            own = tuple(row for row in rows if roster.patients[row] == confirmed[0])
+            ties[slide] = Tie(confirmed[0], "slide column", own)
+        else:
+            fault = f"is given to {quoted(owners)}" if certain else "has a namesake in a subfolder"
+            findings.problems.append(
+                f'{roster.table.name}: slide "{slide}" {fault} (row {first_few(rows)}).\n'
+                "Name each slide once, with its subfolder if two share a name."
+            )
+    _report_contested(contested, findings)
+    return ties
+
+
+def describe_rules(ties: Iterable[Tie]) -> str:
+    counts = Counter(tie.rule for tie in ties)
+    return ", ".join(f"{count:,} by {rule}" for rule, count in counts.most_common())
+
+
+def near_matches(names: Iterable[str], patients: Iterable[str]) -> dict[str, str]:
+    """For slides or IDs, a patient who differs only in case, punctuation or leading zeros."""
+    alike = _by_loose_form(patients)
+    return {
+        name: alike[form][0]
+        for name in names
+        for part in name.split("/")
+        if (form := _loose(part)) in alike
+    }
+
+
+def advise(slide_ids: Collection[str], patients: Collection[str]) -> str:
+    """What would tie these slides to patients, if anything is seen to."""
+    if near := near_matches(slide_ids, sorted(patients)):
+        pairs = first_few((f'"{name}" and "{patient}"' for name, patient in near.items()), 3)
+        return f"Near matches are never merged: if {pairs} are the same, spell them alike."
+
+    def tied(pattern: str) -> int:
+        found = (re.search(pattern, slide) for slide in slide_ids)
+        return sum(match[1] in patients for match in found if match)
+
+    best = max(_USUAL_PATTERNS, key=tied)
+    return f"--patient-pattern '{best}' would tie {tied(best):,} of them." if tied(best) else ""
+
+
+def without_extension(name: str) -> str:
+    return _EXTENSION.sub("", name)
+
+
+def _same_text(text: str) -> str:
+    """macOS stores é in a file name as two characters, where a spreadsheet has one."""
+    return unicodedata.normalize("NFC", text)
+
+
+def _stem(path: str) -> str:
+    return without_extension(path.replace("\\", "/").removeprefix("./"))
+
+
+def _loose(text: str) -> str:
+    parts = re.findall(r"\d+|[^\W\d_]+", re.sub(r"\.0$", "", _same_text(text)).casefold())
+    return " ".join(part.lstrip("0") or "0" for part in parts) or text
+
+
+def _by_loose_form(ids: Iterable[str]) -> dict[str, list[str]]:
+    forms = defaultdict(list)
+    for text in ids:
+        forms[_loose(text)].append(text)
+    return forms
+
+
+def _by_pattern(slide: str, settings: Settings) -> str | None:
+    """The pattern is tried on the whole slide ID, and then on the file's name."""
+    if pattern := settings.patient_pattern:
+        for text in (slide, slide.rpartition("/")[2]):
+            if (found := pattern.search(text)) and (patient := found[min(1, pattern.groups)]):
+                return patient
+    return None
+
+
+def _ties_by_name(slide: str, known: dict[str, str], settings: Settings) -> Iterable[Tie]:
+    *folders, name = slide.split("/")
+    if patient := _by_pattern(slide, settings):
+        if patient not in known:
+            on_name = _by_pattern(name, settings)
+            patient = on_name if on_name in known else patient
+        yield Tie(known.get(str(patient), str(patient)), "--patient-pattern")
+    for text in (slide, name, without_extension(name)):
+        if text in known:
+            yield Tie(known[text], "file name")
+    if barcode := find_barcode(slide):
+        yield Tie(known.get(barcode.patient, barcode.patient), "TCGA barcode")
+    yield from (Tie(known[folder], "folder") for folder in reversed(folders) if folder in known)
+
+
+def _rows_naming(
+    slide_ids: Collection[str], roster: Roster | None
+) -> dict[str, tuple[tuple[int, ...], bool]]:
+    """The rows that name each slide, and whether they can mean no other slide.
+
+    A cell may have more folders than the slide's ID, or fewer, and may list several slides.
+    """
+    if roster is None or roster.slides is None:
+        return {}
+    whole: dict[str, list[int]] = defaultdict(list)
+    tails: dict[str, list[int]] = defaultdict(list)
+    ids = {_same_text(slide): slide for slide in slide_ids}
+    for row, cell in roster.slides.items():
+        text = _same_text(cell)
+        parts = [text] if _stem(text) in ids else {text, *re.split(r"\s*[;,|\n]\s*", text)}
+        for part in parts:
+            path = part if part in ids else _stem(part)
+            whole[path].append(row)
+            if path not in ids and (tail := next((t for t in _tails(path) if t in ids), None)):
+                tails[tail].append(row)
+    found = {ids[s]: (tuple(rows), True) for s in ids if (rows := whole.get(s) or tails.get(s))}
+    shortened = {
+        slide: tail
+        for text, slide in ids.items()
+        if slide not in found
+        and (tail := next((t for t in _tails(text) if t in whole and t not in ids), None))
+    }
+    sharing = Counter(shortened.values())
+    return found | {
+        slide: (tuple(whole[tail]), sharing[tail] == 1) for slide, tail in shortened.items()
+    }
+
+
+def _tails(path: str) -> list[str]:
+    """``a/b/c`` gives ``b/c`` and ``c``."""
+    return [path[at + 1 :] for at, character in enumerate(path) if character == "/"]
+
+
+def _report_contested(contested: dict[str, list[str]], findings: Findings) -> None:
+    """In ``7/1.svs`` and ``8/1.svs``, the 1 counts slides and is not patient 1."""
+    slides = sorted(slide for group in contested.values() for slide in group)
+    text = (
+        f"{quoted(slides)}: the file is named for one patient and its folder for another.\n"
+        "Add --patient-pattern '([^/]+)/[^/]+$' if the folder is right, or "
+        "--patient-pattern '([^/]+)$' if the file name is."
+    )
+    if any(len(group) > 1 for group in contested.values()):
+        findings.problems.append(text)
+    elif slides:
+        findings.warnings.append(f"{text} The file name is used.")

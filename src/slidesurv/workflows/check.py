@@ -1,0 +1,198 @@
+"""Account for every file and row of a study, without reading pixels or features."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from slidesurv import execution, files
+from slidesurv.cohort.assembly import assemble_cohort
+from slidesurv.cohort.findings import Findings
+from slidesurv.cohort.listings import require_replaceable, write_cohort
+from slidesurv.cohort.patients import Cohort
+from slidesurv.cohort.summary import log_summary
+from slidesurv.cohort.tables import TableSource, read_table
+from slidesurv.errors import Exclusion, InputError, first_few
+from slidesurv.features.bags import BagInfo, describe_bag
+from slidesurv.features.definition import FeatureDefinition, common_definition
+from slidesurv.features.inventory import Inventory, find_inputs
+from slidesurv.settings import Settings, resolve
+from slidesurv.slides.scale import RecordedScale, Scale, choose_scale
+
+log = logging.getLogger(__name__)
+
+_SLIDES_PER_WORKER = 100
+_FAULTS_SHOWN = 10
+_SCALE_SOURCES = {
+    "slide": "",
+    "table": ", from the table",
+    "objective": ", from the objective alone",
+    "--mpp": ", from --mpp",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Audit:
+    cohort: Cohort
+    #: The slides or bags of the cohort's patients, by slide ID.
+    files: dict[str, Path]
+    #: Micrometres per pixel by slide ID, from the table's ``mpp`` column.
+    slide_mpp: Mapping[str, float]
+    #: Slides that cannot be opened or have no scale. They are among the cohort's exclusions.
+    unusable: tuple[Exclusion, ...] = ()
+    #: For feature files only.
+    bags: dict[str, BagInfo] = field(default_factory=dict)
+    definition: FeatureDefinition | None = None
+
+
+def check(
+    input: str | Path, outcomes: TableSource, *, out: str | Path | None = None, **options: Any
+) -> Audit:
+    """Match slides or feature files to outcomes, and say how everything was read.
+
+    With ``out``, write ``cohort.csv`` and ``excluded.csv`` there.
+    """
+    settings = resolve("check", options)
+    findings = Findings()
+    with findings.collecting():
+        inventory = find_inputs(input)
+    if findings.problems:
+        with findings.collecting():
+            assemble_cohort(outcomes, None, settings)
+        findings.refuse_if_any()
+    result = audit(inventory, outcomes, settings)
+    if out is not None:
+        folder = Path(out).expanduser()
+        with files.own_folder(folder):
+            if not settings.overwrite:
+                require_replaceable(result.cohort, folder)
+            write_cohort(result.cohort, folder)
+    return result
+
+
+def audit(inventory: Inventory, outcomes: TableSource, settings: Settings) -> Audit:
+    """The cohort that some files and a table make. Its summary is logged.
+
+    A slide that cannot be used is left out and listed. A faulty bag of one of the cohort's
+    patients is refused, since bags are made by a program and a fault in one casts doubt on all.
+    """
+    examine = _audit_slides if inventory.kind == "slides" else _audit_bags
+    result, line = examine(inventory, outcomes, settings)
+    kind = "slides" if inventory.kind == "slides" else "feature files"
+    log_summary(
+        result.cohort, [("Input", f"{inventory.root} ({len(inventory.files):,} {kind})"), line]
+    )
+    if inventory.without_features:
+        log.warning(
+            f"{len(inventory.without_features):,} slides have no features: "
+            f"{first_few(inventory.without_features, 3)}. slides.csv says why."
+        )
+    for fault in _grouped(result.unusable):
+        log.warning(f"Left out: {fault}")
+    return result
+
+
+def _audit_bags(
+    inventory: Inventory, outcomes: TableSource, settings: Settings
+) -> tuple[Audit, tuple[str, str]]:
+    findings = Findings()
+    paths = inventory.files
+    with findings.collecting():
+        cohort = assemble_cohort(outcomes, paths, settings, skipped=inventory.skipped)
+        paths = _files_of(cohort, inventory)
+    bags, faults = {}, []
+    with execution.progress("Checking feature files", len(paths)) as advance:
+        for slide, path in paths.items():
+            try:
+                bags[slide] = describe_bag(path)
+            except InputError as error:
+                faults.append(_fault(slide, path, error))
+            advance(1)
+    findings.problems += _grouped(replace(f, item=str(paths[f.item])) for f in faults)
+    with findings.collecting():
+        if bags:
+            definition = common_definition({paths[s]: bag.definition for s, bag in bags.items()})
+    findings.refuse_if_any()
+    sizes = sorted(bag.n_patches for bag in bags.values())
+    line = (
+        f"{definition.width:,} per patch, from {definition.encoder or 'an unnamed encoder'}; "
+        f"{sizes[0]:,} to {sizes[-1]:,} patches per slide"
+    )
+    return Audit(cohort, paths, cohort.slide_mpp, (), bags, definition), ("Features", line)
+
+
+def _audit_slides(
+    inventory: Inventory, outcomes: TableSource, settings: Settings
+) -> tuple[Audit, tuple[str, str]]:
+    recorded, unusable = _read_headers(inventory.files, settings)
+    scales: dict[str, Scale] = {}
+    try:
+        table = read_table(outcomes, settings)
+        cohort = assemble_cohort(table, recorded, settings, skipped=[*inventory.skipped, *unusable])
+        for slide in (wanted := _files_of(cohort, inventory)):
+            try:
+                scales[slide] = choose_scale(
+                    slide, recorded[slide], mpp=settings.mpp, slide_mpp=cohort.slide_mpp.get(slide)
+                )
+            except InputError as error:
+                unusable.append(_fault(slide, slide, error))
+                del recorded[slide]
+        if len(scales) < len(wanted):
+            skipped = [*inventory.skipped, *unusable]
+            cohort = assemble_cohort(table, recorded, settings, skipped=skipped)
+    except InputError as error:
+        raise InputError(*_grouped(unusable), *error.problems) from None
+    counts = Counter((f"{scale.mpp:.2g}", scale.source) for scale in scales.values())
+    line = first_few(
+        f"{mpp} µm/px ({count:,}{_SCALE_SOURCES[source]})"
+        for (mpp, source), count in counts.most_common()
+    )
+    paths = _files_of(cohort, inventory)
+    return Audit(cohort, paths, cohort.slide_mpp, tuple(sorted(unusable))), ("Scales", line)
+
+
+def _read_headers(
+    paths: Mapping[str, Path], settings: Settings
+) -> tuple[dict[str, RecordedScale], list[Exclusion]]:
+    """Slides are opened in other processes, since a damaged one can crash its reader."""
+    recorded, unreadable = {}, []
+    count = min(execution.core_count(settings.workers), 1 + len(paths) // _SLIDES_PER_WORKER)
+    tasks = (execution.Task(s, partial(_recorded_scale, path)) for s, path in paths.items())
+    with execution.Workers(count) as workers, execution.progress("Opening", len(paths)) as advance:
+        for task, future in workers.run(tasks, advance):
+            try:
+                recorded[task.name] = future.result()
+            except InputError as error:
+                unreadable.append(_fault(task.name, paths[task.name], error))
+            except execution.WorkerCrashError:
+                unreadable.append(Exclusion(task.name, "crashed its reader. Copy it again."))
+    return recorded, sorted(unreadable)
+
+
+def _recorded_scale(path: Path) -> RecordedScale:
+    from slidesurv.slides.opening import open_slide
+
+    with open_slide(path) as slide:
+        return slide.recorded_scale
+
+
+def _files_of(cohort: Cohort, inventory: Inventory) -> dict[str, Path]:
+    slides = sorted(slide for bag in cohort.slide_ids.values() for slide in bag)
+    return {slide: inventory.files[slide] for slide in slides}
+
+
+def _fault(slide: str, subject: object, error: InputError) -> Exclusion:
+    return Exclusion(slide, " ".join(str(error).removeprefix(f"{subject}: ").split()))
+
+
+def _grouped(faults: Iterable[Exclusion]) -> list[str]:
+    """One message for each reason, however many files share it."""
+    items: dict[str, list[str]] = {}
+    for fault in faults:
+        items.setdefault(fault.reason, []).append(fault.item)
+    texts = [f"{first_few(names)}: {reason}" for reason, names in items.items()]
+    rest = [name for names in list(items.values())[_FAULTS_SHOWN:] for name in names]
+    return texts[:_FAULTS_SHOWN] + [f"{first_few(rest)}: other faults."] * bool(rest)
