@@ -1,0 +1,113 @@
+"""Many MHAttnSurv models in training, as one batched computation.
+
+Risks and gradients equal those of each ``MHAttnSurv`` given the same dropout masks.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from slidesurv.models.dropout import WINDOWS, mask_windows
+from slidesurv.models.mhattnsurv import MHAttnSurv
+
+_STEPS_PER_DRAW = 128
+
+
+class _KeyLogits(torch.autograd.Function):
+    """Equation 1 and QKᵀ. Autograd would allocate and keep several arrays as large as the keys."""
+
+    @staticmethod
+    def forward(
+        ctx: Any, features: Tensor, weight: Tensor, queries: Tensor, mask: Tensor | None
+    ) -> Tensor:
+        keys = torch.bmm(features, weight).relu_()
+        if mask is not None:
+            keys.mul_(mask)
+        ctx.save_for_backward(features, queries, keys)
+        return torch.bmm(queries, keys.mT)
+
+    @staticmethod
+    def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor, Tensor, None]:
+        features, queries, keys = ctx.saved_tensors
+        d_logits = grads[0].contiguous()
+        d_keys = torch.bmm(d_logits.mT, queries)
+        # A key is 0 where ReLU or dropout stopped it, so one pass undoes both.
+        torch.ops.aten.threshold_backward(d_keys, keys, 0, grad_input=d_keys)
+        return None, torch.bmm(features.mT, d_keys), torch.bmm(d_logits, keys), None
+
+
+class StackedMHAttnSurv(nn.Module):
+    """``[models, bags, patches, width]`` to ``[models, bags]``, in the features' precision.
+
+    The models' parameters become views of the stack's, so training the stack trains them.
+    They may differ in ``dropout``. Each has its own stream of masks, whatever it is stacked with.
+    """
+
+    def __init__(self, models: Sequence[MHAttnSurv], seeds: Sequence[int]) -> None:
+        super().__init__()
+        self.key_weight = _share([model.key_weight for model in models])
+        self.query = _share([model.query for model in models])
+        self.risk_weight = _share([model.risk_weight for model in models])
+        self._chunks = models[0].chunks
+        self._key_rate = models[0].key_dropout.rate
+        rates = np.array([model.dropout.rate for model in models])
+        self._scales = self._chunks.new_tensor(1 / (1 - rates))[:, None, None]
+        self._with_rate = {
+            float(rate): torch.from_numpy(np.flatnonzero(rates == rate)).to(self._chunks.device)
+            for rate in np.unique(rates)
+        }
+        self._streams = [np.random.default_rng(seed) for seed in seeds]
+        self._windows: list[Tensor] = []
+
+    def forward(self, features: Tensor, neighbours: None = None) -> Tensor:
+        models, bags, patches, width = features.shape
+        key_mask, pooled_mask = self.next_masks(features)
+        queries = self._chunks * self.query[:, None] / (1 - self._key_rate)
+        logits = _KeyLogits.apply(
+            features.flatten(1, 2),
+            self.key_weight.to(features.dtype),
+            queries.to(features.dtype),
+            key_mask,
+        )
+        by_bag = logits.view(models, -1, bags, patches).transpose(1, 2)
+        attention = by_bag.softmax(-1, dtype=self.query.dtype).to(features.dtype)
+        pooled = attention @ features
+        if width % len(self._chunks):
+            joined = (pooled * self._chunks).sum(-2)
+        else:
+            own = pooled.unflatten(-1, (len(self._chunks), -1)).diagonal(dim1=2, dim2=3)
+            joined = own.mT.flatten(2)
+        return (joined * (pooled_mask * self._scales * self.risk_weight[:, None])).sum(-1)
+
+    def next_masks(self, features: Tensor) -> tuple[Tensor | None, Tensor]:
+        """0/1 masks for keys [models, bags × patches, width] and means [models, bags, width]."""
+        models, bags, patches, width = features.shape
+        if not self._windows:
+            draws = [
+                stream.integers(WINDOWS, size=(_STEPS_PER_DRAW, 2)) for stream in self._streams
+            ]
+            self._windows = list(torch.from_numpy(np.stack(draws, -1)).to(features.device))
+        key_window, pooled_window = self._windows.pop()
+
+        pooled_mask = features.new_empty(models, bags * width)
+        for rate, chosen in self._with_rate.items():
+            windows = mask_windows(bags * width, rate, features.dtype, features.device)
+            pooled_mask[chosen] = windows[pooled_window[chosen]]
+        key_mask = None
+        if self._key_rate:
+            size = bags * patches * width
+            windows = mask_windows(size, self._key_rate, features.dtype, features.device)
+            # One model's mask is a view; several have to be copied side by side.
+            key_mask = windows[int(key_window) if models == 1 else key_window]
+            key_mask = key_mask.view(models, -1, width)
+        return key_mask, pooled_mask.view(models, bags, width)
+
+
+def _share(parameters: Sequence[nn.Parameter]) -> nn.Parameter:
+    stacked = nn.Parameter(torch.stack([parameter.detach() for parameter in parameters]))
+    for parameter, part in zip(parameters, stacked.detach(), strict=True):
+        parameter.data = part
+    return stacked
