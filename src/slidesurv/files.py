@@ -134,3 +134,10 @@ def scratch_folder(folder: Path) -> Iterator[Path]:
     finally:
         with suppress(OSError):
             folder.rmdir()
+
+
+def scratch_beside(path: Path) -> Path:
+    """Where the work on a single output file goes: on the same disk, under a name of its own."""
+    if path.is_dir():
+        raise InputError(f"{path}: is a folder, but the output is one file.\nChoose another --out.")
+    return path.with_name(f".{path.name}.slidesurv-checkpoints")

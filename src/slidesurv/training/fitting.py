@@ -1,0 +1,200 @@
+"""Training every model of a study as tasks, each saved as it ends so that a study resumes."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from itertools import product
+from pathlib import Path
+
+import numpy as np
+import safetensors
+import safetensors.torch
+import torch
+from numpy.typing import NDArray
+
+from slidesurv import execution, files
+from slidesurv.errors import InputError
+from slidesurv.settings import Settings
+from slidesurv.training.ensemble import Ensemble, join_members
+from slidesurv.training.loop import Job, TrainingData, repeatable, train_members
+from slidesurv.training.member import score
+from slidesurv.training.methods import Candidate, Method
+from slidesurv.training.partitions import Partition
+from slidesurv.training.sampling import seed_of
+from slidesurv.training.workbench import Workbench
+
+#: The most feature values in one step of a stack on a GPU, whose buffers take about 16 bytes each.
+_STACK_VALUES = 2**27
+
+
+@dataclass(frozen=True, eq=False)
+class _Order:
+    """A job, the patients that its model is to score, and the file that gets both."""
+
+    job: Job
+    partition: Partition
+    path: Path
+
+
+@dataclass(frozen=True, eq=False)
+class Trained:
+    """One candidate's inner models on one partition."""
+
+    candidate: Candidate
+    ensemble: Ensemble
+    #: NaN for an inner fold with no comparable pair.
+    inner_c_indices: tuple[float, ...]
+    #: The ensemble's standardised score of each test patient.
+    test_scores: NDArray[np.float64]
+    paths: tuple[Path, ...]
+
+    @property
+    def inner_c_index(self) -> float:
+        known = [value for value in self.inner_c_indices if not np.isnan(value)]
+        return float(np.mean(known)) if known else np.nan
+
+    def weights(self) -> list[dict[str, torch.Tensor]]:
+        stored = [safetensors.torch.load(path.read_bytes()) for path in self.paths]
+        return [{k: v for k, v in each.items() if not k.startswith("scores.")} for each in stored]
+
+
+def best_of(candidates: Sequence[Trained]) -> Trained:
+    """The candidate with the best mean inner c-index; the first among equals."""
+    return max(candidates, key=lambda trained: np.nan_to_num(trained.inner_c_index, nan=-1.0))
+
+
+def train_all(
+    bench: Workbench,
+    partitions: Sequence[Partition],
+    settings: Settings,
+    checkpoints: Path,
+    label: str,
+) -> dict[tuple[str, str], list[Trained]]:
+    """Every candidate of every method on every partition, keyed by their names.
+
+    ``checkpoints`` must be a folder for these data and settings alone.
+    """
+    inner = settings.inner_folds
+    mean_patients = np.mean([len(part.train) for part in partitions]) * (inner - 1) / inner
+    steps_per_epoch = max(1.0, round(float(mean_patients) / settings.batch_patients, 6))
+    orders: dict[tuple[str, str], list[list[_Order]]] = {}
+    for method, partition in product(bench.methods, partitions):
+        orders[method.name, partition.name] = [
+            list(_orders(method, candidate, partition, steps_per_epoch, settings, checkpoints))
+            for candidate in method.candidates(settings, steps_per_epoch)
+        ]
+    everything = [order for groups in orders.values() for group in groups for order in group]
+    _carry_out([order for order in everything if not order.path.exists()], bench, settings, label)
+    return {
+        key: [_collect(group, bench.data) for group in groups] for key, groups in orders.items()
+    }
+
+
+def _orders(
+    method: Method,
+    candidate: Candidate,
+    partition: Partition,
+    steps_per_epoch: float,
+    settings: Settings,
+    checkpoints: Path,
+) -> Iterator[_Order]:
+    fewest = len(partition.train) - np.bincount(partition.inner_fold).max()
+    batch = int(min(settings.batch_patients, fewest))
+    for fold in range(settings.inner_folds):
+        held = partition.inner_fold == fold
+        # Candidates share a seed, so that they differ by their settings and not by luck.
+        seed = seed_of(settings.seed, method.name, partition.name, fold)
+        train, held_out = partition.train[~held], partition.train[held]
+        job = Job(method, candidate, train, held_out, batch, steps_per_epoch, seed)
+        name = files.digest([repr(job.shape), candidate.dropout, seed, train.tolist()])[:24]
+        yield _Order(job, partition, checkpoints.absolute() / f"{name}.safetensors")
+
+
+def _carry_out(orders: list[_Order], bench: Workbench, settings: Settings, label: str) -> None:
+    data, devices = bench.data, bench.devices
+    # A CPU is fastest with one model in each core's cache, and a GPU with many at once.
+    groups = [[o] for o in orders] if devices == ("cpu",) else _stacks(orders, data, len(devices))
+    tasks = [
+        execution.Task(
+            f"Training {group[0].job.method.name}",
+            partial(_train_and_save, group, data, settings, devices),
+            _cost(group),
+        )
+        for group in sorted(groups, key=_cost, reverse=True)
+    ]
+    with execution.progress(f"{label}, {len(orders)} models", sum(map(_cost, groups))) as advance:
+        for _, outcome in bench.workers.run(tasks, advance):
+            outcome.result()
+
+
+def _cost(group: Sequence[_Order]) -> float:
+    job = group[0].job
+    return len(group) * job.method.cost * job.candidate.steps * job.candidate.train_patches
+
+
+def _stacks(orders: list[_Order], data: TrainingData, devices: int) -> list[list[_Order]]:
+    alike: dict[object, list[_Order]] = {}
+    for order in orders:
+        alike.setdefault(order.job.shape, []).append(order)
+    stacks = []
+    for group in alike.values():
+        job, width = group[0].job, data.bank.width
+        values = max(job.batch_patients * job.candidate.train_patches, width) * width
+        most = max(1, _STACK_VALUES // values) if job.method.stack else 1
+        count = min(len(group), max(devices, -(-len(group) // most)))
+        stacks += [group[start::count] for start in range(count)]
+    return stacks
+
+
+def _train_and_save(
+    orders: list[_Order], data: TrainingData, settings: Settings, devices: Sequence[str]
+) -> None:
+    device = torch.device(devices[execution.worker_number() % len(devices)])
+    limit = None if settings.test_patches == "all" else settings.test_patches
+    with repeatable():
+        try:
+            members = train_members([order.job for order in orders], data, settings, device)
+        except torch.OutOfMemoryError:
+            if len(orders) == 1:
+                raise
+            members = []
+        if not members:  # Out here, the failed attempt's memory has been freed.
+            for half in (orders[::2], orders[1::2]):
+                _train_and_save(half, data, settings, devices)
+            return
+        for order, member in zip(orders, members, strict=True):
+            wanted = {
+                "held_out": order.job.held_out,
+                "reference": order.partition.reference,
+                "test": order.partition.test,
+            }
+            patients = np.unique(np.concatenate(list(wanted.values())))
+            scores = score([member], data.bank, patients, limit=limit, seed=settings.seed)[0]
+            if not np.isfinite(scores).all():
+                raise InputError(
+                    f"{order.job.method.name}: training diverged.\n"
+                    "Lower --learning-rate, or keep --standardise on."
+                )
+            tensors = {name: value.cpu().clone() for name, value in member.state_dict().items()}
+            for name, rows in wanted.items():
+                tensors[f"scores.{name}"] = torch.from_numpy(scores[patients.searchsorted(rows)])
+            files.write_bytes(order.path, safetensors.torch.save(tensors))
+
+
+def _collect(orders: list[_Order], data: TrainingData) -> Trained:
+    def scores(name: str) -> Iterator[NDArray[np.float64]]:
+        for order in orders:
+            with safetensors.safe_open(order.path, "numpy") as file:
+                yield file.get_tensor(f"scores.{name}")
+
+    held_out = list(scores("held_out"))
+    ensemble = join_members(
+        np.stack(list(scores("reference"))), held_out, orders[0].partition.inner_fold
+    )
+    return Trained(
+        orders[0].job.candidate,
+        ensemble,
+        tuple(data.c_index(o.job.held_out, s) for o, s in zip(orders, held_out, strict=True)),
+        ensemble.standardised(np.stack(list(scores("test")))),
+        tuple(order.path for order in orders),
+    )

@@ -1,0 +1,94 @@
+"""A cohort made ready for training: its bank of patches, and the workers that will read it."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from slidesurv import execution, files
+from slidesurv.cohort.patients import Cohort
+from slidesurv.encoders.devices import resolve_devices
+from slidesurv.errors import InputError, first_few
+from slidesurv.features.bags import BagInfo
+from slidesurv.features.definition import FeatureDefinition, common_definition
+from slidesurv.settings import Settings
+from slidesurv.training.bank import open_bank
+from slidesurv.training.loop import TrainingData
+from slidesurv.training.methods import Method, methods_named
+
+_log = logging.getLogger(__name__)
+
+
+@dataclass(frozen=True, eq=False)
+class Workbench:
+    cohort: Cohort
+    #: The cohort's slides, in the bank's order.
+    files: Mapping[str, Path]
+    bags: Mapping[str, BagInfo]
+    definition: FeatureDefinition
+    methods: tuple[Method, ...]
+    #: Why a model that was asked for is not among the methods.
+    notes: tuple[str, ...]
+    data: TrainingData
+    devices: tuple[str, ...]
+    workers: execution.Workers
+
+    def fingerprints(self) -> dict[str, str]:
+        """Hashes of the data as they were understood, whatever files they came from."""
+        cohort, bank = self.cohort, self.data.bank
+        outcomes = [cohort.time.tolist(), cohort.event.tolist(), cohort.time_unit, cohort.endpoint]
+        clinical = [cohort.covariates.to_csv(), cohort.sites, cohort.groups]
+        return {
+            "outcomes": files.digest([cohort.patient_ids, outcomes, clinical]),
+            "features": files.digest(
+                [bank.slide_digests, bank.slide_patients.tolist(), repr(self.definition)]
+            ),
+        }
+
+
+@contextmanager
+def open_workbench(
+    cohort: Cohort,
+    paths: Mapping[str, Path],
+    bags: Mapping[str, BagInfo],
+    settings: Settings,
+    scratch: Path,
+) -> Iterator[Workbench]:
+    slide_ids = {patient: cohort.slide_ids[patient] for patient in cohort.patient_ids}
+    used = {slide: bags[slide] for slides in slide_ids.values() for slide in slides}
+    definition = common_definition({paths[slide]: info.definition for slide, info in used.items()})
+    methods, notes = _usable_methods(settings.models, used)
+    devices = resolve_devices(settings.device)
+    cores = execution.core_count(settings.workers)
+    count = cores if devices == ("cpu",) else len(devices)
+    graphs = any(method.hops for method in methods)
+    with (
+        open_bank(scratch, slide_ids, paths, bags, graphs=graphs, threads=cores) as bank,
+        execution.Workers(count if count > 1 else 0) as workers,
+    ):
+        data = TrainingData(bank, cohort.time, cohort.event)
+        used_paths = {slide: paths[slide] for slide in used}
+        yield Workbench(
+            cohort, used_paths, used, definition, methods, notes, data, devices, workers
+        )
+
+
+def _usable_methods(
+    names: Sequence[str], bags: Mapping[str, BagInfo]
+) -> tuple[tuple[Method, ...], tuple[str, ...]]:
+    methods = methods_named(names)
+    without = [slide for slide, info in bags.items() if not info.has_coords]
+    unusable = [method.name for method in methods if method.hops and without]
+    if not unusable:
+        return methods, ()
+    reason = f"it needs patch coordinates, which {len(without):,} of {len(bags):,} bags lack"
+    if unusable[0] in map(str.lower, names):
+        raise InputError(
+            f"--models {unusable[0]}: {reason} ({first_few(without, 2)}).\n"
+            "Use features with coordinates, as slidesurv extract writes, or another model."
+        )
+    notes = tuple(f"{name} was skipped: {reason}." for name in unusable)
+    for note in notes:
+        _log.warning(note)
+    return tuple(method for method in methods if method.name not in unusable), notes
