@@ -124,7 +124,7 @@ def _level(
     columns, rows = (-(-side // tile) for side, tile in zip(size, tile_size, strict=True))
     if len(starts) - 1 != columns * rows:
         raise InputError(
-            f"{file.path}: holds {len(starts) - 1:,} frames where one plane has {columns * rows:,}: "
+            f"{file.path}: holds {len(starts) - 1:,} frames, not {columns * rows:,}: "
             f"it is cut short, split, or has several focal planes.\nCopy it again."
         )
     opening = codecs.jpeg_opening(None, rgb=header.PhotometricInterpretation == "RGB")

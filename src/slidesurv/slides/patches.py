@@ -52,7 +52,7 @@ class PatchPlan:
     overview: Pixels
     #: ``[rows, columns]``: patches that the overview lacks, which are judged when they are read.
     unseen: NDArray[np.bool_]
-    glass: NDArray[np.float32]
+    background: rules.Background
 
     @property
     def n_planned(self) -> int:
@@ -72,13 +72,14 @@ class PatchPlan:
     def read(self, block: Block) -> Patches:
         """Decode one block. Thread-safe; taken roughly in order, blocks decode each tile once."""
         pixels, intact = _cut_out(self.grid, block, self.patch_px)
+        columns, rows = block.T
         keep = intact.copy()
-        unseen = np.flatnonzero(self.unseen[block[:, 1], block[:, 0]] & intact)
+        unseen = np.flatnonzero(self.unseen[rows, columns])
         if unseen.size:
-            squares = _squares(pixels[unseen])
-            self.overview[block[unseen, 1], :, block[unseen, 0]] = squares
-            keep[unseen] = rules.screen(self.rule, squares, self.glass)
-        keep &= rules.confirm(self.rule, pixels, self.glass)
+            squares = np.stack([resize(pixels[index], (SQUARES, SQUARES)) for index in unseen])
+            self.overview[rows[unseen], :, columns[unseen]] = squares
+            keep[unseen] &= rules.screen(self.rule, squares, self.background)
+        keep &= rules.confirm(self.rule, pixels, self.overview[rows, :, columns], self.background)
         kept = pixels if keep.all() else pixels[keep]
         return Patches(kept, self.grid.level0_xy(block[keep]), int((~intact).sum()))
 
@@ -113,11 +114,11 @@ def plan_patches(
         # A view would cost a second full decode, so each patch is judged as it is read.
         overview = np.full((grid.rows, SQUARES, grid.columns, SQUARES, 3), GLASS, np.uint8)
         unseen = np.ones((grid.rows, grid.columns), np.bool_)
-        glass = rules.glass_colour(_probe(grid))
+        background = rules.find_background(_probe(grid))
     else:
         overview, unseen = _view(grid, level, threads)
         stride = max(1, int((unseen.size / 4096) ** 0.5))
-        glass = rules.glass_colour(
+        background = rules.find_background(
             overview.swapaxes(1, 2)[::stride, ::stride][~unseen[::stride, ::stride]]
         )
     wanted = unseen.copy()
@@ -125,8 +126,10 @@ def plan_patches(
     for row in range(0, grid.rows, band):
         seen = ~unseen[row : row + band]
         squares = overview[row : row + band].swapaxes(1, 2)[seen]
-        wanted[row : row + band][seen] = rules.screen(tissue, squares, glass)
-    return PatchPlan(slide, grid, patch_px, tissue, _group(grid, wanted), overview, unseen, glass)
+        wanted[row : row + band][seen] = rules.screen(tissue, squares, background)
+    return PatchPlan(
+        slide, grid, patch_px, tissue, _group(grid, wanted), overview, unseen, background
+    )
 
 
 def _view(grid: Grid, level: Level, threads: int) -> tuple[Pixels, NDArray[np.bool_]]:
@@ -149,10 +152,6 @@ def _probe(grid: Grid) -> Pixels:
     columns = np.unique(np.linspace(0, grid.columns - 1, _GLASS_PROBES // side, dtype=np.int64))
     cells = [np.array([[column, row]]) for row in rows for column in columns]
     return np.concatenate([_cut_out(grid, cell, SQUARES)[0] for cell in cells])
-
-
-def _squares(patches: Pixels) -> Pixels:
-    return np.stack([resize(patch, (SQUARES, SQUARES)) for patch in patches])
 
 
 def _group(grid: Grid, wanted: NDArray[np.bool_]) -> tuple[Block, ...]:
