@@ -130,7 +130,7 @@ def _enough(stained: Mask, ink: Mask) -> Mask:
 def _is_smooth(patch: Pixels, limit: Pixels) -> Mask:
     grey = cv2.cvtColor(patch, cv2.COLOR_RGB2GRAY).astype(np.float32)
     variance = _square_means(grey * grey) - _square_means(grey) ** 2
-    # The median, as a square may fall inside one nucleus; grown, as a stroke's edges are not smooth.
+    # The median, as a square may fall inside a nucleus; grown, as a stroke's edges are not smooth.
     smooth = (cv2.medianBlur(variance, 3) < limit.astype(np.float32) ** 2) & (limit > 0)
     return cv2.dilate(smooth.view(np.uint8), np.ones((3, 3), np.uint8)) > 0
 
