@@ -12,10 +12,16 @@ from slidesurv.errors import Exclusion, InputError, first_few
 from slidesurv.features.containers import BAG_SUFFIXES
 from slidesurv.features.slide_table import PREVIEW_SUFFIX, SLIDE_TABLE, read_slide_table
 from slidesurv.features.toolkits import SLIDEFLOW_CONFIG, SLIDEFLOW_INDEX
+from slidesurv.slides.discovery import (
+    PLAIN_SUFFIXES,
+    SLIDE_SUFFIXES,
+    UNREADABLE_FORMATS,
+    find_slides,
+    why_unreadable,
+)
 
 Kind = Literal["slides", "features"]
 
-_PICTURES = (".png", ".jpg", ".jpeg")
 #: A folder that holds all the files of a row is a result of ours, with figures that are no slides.
 _RESULT_MARKS = (
     ("metrics.json", "report.html"),
@@ -34,6 +40,8 @@ class Inventory:
     skipped: tuple[Exclusion, ...] = ()
     #: Slides that ``extract`` was given but has no features for, each with the reason.
     without_features: Mapping[str, str] = field(default_factory=dict)
+    #: Those of ``skipped`` that are slides: empty, incomplete, or in a format that is not read.
+    unusable_slides: tuple[Exclusion, ...] = ()
 
 
 def find_inputs(path: str | os.PathLike[str], kind: Kind | None = None) -> Inventory:
@@ -51,27 +59,32 @@ def find_inputs(path: str | os.PathLike[str], kind: Kind | None = None) -> Inven
     else:
         listing.paths.append(path)
     bags = _choose_bags(listing)
-    slides, skipped = _find_slides(root, [p for p in listing.paths if not _is_bag(p)])
+    discovery = find_slides(root, [file for file in listing.paths if not _is_bag(file)])
+    slides = {slide.slide_id: slide.path for slide in discovery.slides}
     kind = kind or _kind_of(path, slides, bags, listing)
     found, others = (slides, bags) if kind == "slides" else (bags, slides)
-    skipped = [*skipped, *listing.skipped]
-    for other in others.values():
-        skipped.append(Exclusion(listing.name(other), f"not used, since the input is {kind}"))
+    skipped = [*discovery.excluded, *listing.skipped]
+    skipped += [
+        Exclusion(listing.name(other), f"is not used, since the input is {kind}.")
+        for other in others.values()
+        if not (kind == "slides" and listing.is_ours(other))
+    ]
     missing = {} if kind == "slides" else listing.without_features(bags)
-    skipped += [Exclusion(slide_id, reason) for slide_id, reason in missing.items()]
+    skipped = sorted([*skipped, *map(Exclusion, missing, missing.values())])
     if not found:
-        raise _nothing_found(path, kind, others, sorted(skipped))
-    return Inventory(root, kind, dict(sorted(found.items())), tuple(sorted(skipped)), missing)
+        raise _nothing_found(path, kind, others, skipped)
+    unusable = [file for file in skipped if kind == "slides" and _is_unusable(root / file.item)]
+    return Inventory(
+        root, kind, dict(sorted(found.items())), tuple(skipped), missing, tuple(unusable)
+    )
 
 
-def _find_slides(root: Path, paths: list[Path]) -> tuple[dict[str, Path], list[Exclusion]]:
-    slides, skipped = {}, []
-    for p in paths:
-        if p.suffix.lower() in (".svs", ".tif", ".tiff", *_PICTURES):
-            slides[p.relative_to(root).with_suffix("").as_posix()] = p
-        else:
-            skipped.append(Exclusion(p.relative_to(root).as_posix(), "not a slide"))
-    return slides, skipped
+def _is_unusable(file: Path) -> bool:
+    """Whether a skipped file was surely meant as a slide, so that leaving it out is a failure."""
+    suffix = file.suffix.lower()
+    if file.name.startswith(".") or file.is_dir():
+        return False
+    return suffix in {*SLIDE_SUFFIXES, *UNREADABLE_FORMATS} and bool(why_unreadable(file))
 
 
 class _Listing:
@@ -95,9 +108,9 @@ class _Listing:
         while waiting or links:
             folder = (waiting or links).pop(0)
             if (real := folder.resolve()) in seen:
-                self.skip(folder, "a link to a folder that was already searched")
+                self.skip(folder, "is a link to a folder that was already searched.")
             elif real in self.root.resolve().parents:
-                self.skip(folder, "a link to a folder that holds the input itself")
+                self.skip(folder, "is a link to a folder that holds the input itself.")
             else:
                 seen.add(real)
                 for child in self._list(folder):
@@ -108,11 +121,11 @@ class _Listing:
         try:
             entries = sorted(os.scandir(folder), key=lambda entry: entry.name)
         except OSError as error:
-            self.skip(folder, f"the folder cannot be read: {error.strerror}")
+            self.skip(folder, f"is a folder that cannot be read: {error.strerror}.")
             return []
         names = {entry.name for entry in entries}
         if folder != self.root and any(names.issuperset(marks) for marks in _RESULT_MARKS):
-            self.skip(folder, "a folder of slidesurv's results")
+            self.skip(folder, "is a folder of slidesurv's results.")
             return []
         ours = SLIDE_TABLE in names and read_slide_table(folder) is not None
         if ours:
@@ -124,13 +137,13 @@ class _Listing:
             if by_product or (name.startswith(".") and ".slidesurv" in name):
                 continue
             if name.startswith(".") or name == "__MACOSX":
-                self.skip(path, "hidden")
+                self.skip(path, "is hidden.")
             elif os.path.isdir(entry):  # noqa: PTH112 - unlike Path.is_dir, it never raises
                 subfolders.append(path)
             elif os.path.isfile(entry):  # noqa: PTH113
                 self.paths.append(path)
             else:
-                self.skip(path, "a broken link" if entry.is_symlink() else "not an ordinary file")
+                self.skip(path, "is a broken link." if entry.is_symlink() else "is no file.")
         return subfolders
 
     def is_ours(self, path: Path) -> bool:
@@ -138,12 +151,13 @@ class _Listing:
 
     def without_features(self, bags: Mapping[str, Path]) -> dict[str, str]:
         """The slides that a ``slides.csv`` lists and that have no feature file."""
-        unexplained = {"done": "its feature file is gone", "waiting": "extraction did not finish"}
+        unexplained = {"done": "its feature file is gone.", "waiting": "extraction did not finish."}
         return {
-            slide_id: f"no features: {record.reason or unexplained.get(record.status)}"
+            slide_id: f"has no features: {record.reason or unexplained.get(record.status)}"
             for folder in self.feature_folders
             for record in (read_slide_table(folder) or {}).values()
-            if (slide_id := self.name(folder / record.slide_id)) not in bags
+            if record.status != "skipped"
+            and (slide_id := self.name(folder / record.slide_id)) not in bags
         }
 
 
@@ -162,15 +176,15 @@ def _choose_bags(listing: _Listing) -> dict[str, Path]:
             # CLAM writes each slide to both h5_files/ and pt_files/.
             in_clam_h5 = f"/{slide_id}".replace("/pt_files/", "/h5_files/")[1:]
             if suffix in (".h5", ".hdf5") and _has_only_coords(path):
-                listing.skip(path, "holds patch coordinates but no features")
+                listing.skip(path, "holds patch coordinates but no features.")
             elif twin := bags.get(slide_id) or bags.get(in_clam_h5):
-                listing.skip(path, f"the same slide as {listing.name(twin)}, which is used")
+                listing.skip(path, f"is the same slide as {listing.name(twin)}, which is used.")
             else:
                 bags[slide_id] = path
     for path in listing.paths:
         name = listing.name(path)
         if name.endswith(SLIDEFLOW_INDEX) and name.removesuffix(SLIDEFLOW_INDEX) not in bags:
-            listing.skip(path, "Slideflow's coordinates, without the features that they belong to")
+            listing.skip(path, "holds Slideflow's coordinates, but their features are missing.")
     return bags
 
 
@@ -189,7 +203,7 @@ def _kind_of(
     if not foreign_bags:
         return "slides" if slides or not (bags or listing.feature_folders) else "features"
     # Other toolkits leave thumbnails and masks beside their features.
-    scans = [slide for slide in slides.values() if slide.suffix.lower() not in _PICTURES]
+    scans = [slide for slide in slides.values() if slide.suffix.lower() not in PLAIN_SUFFIXES]
     if not scans:
         return "features"
     raise InputError(

@@ -3,7 +3,8 @@
 import csv
 import io
 from collections.abc import Iterable
-from dataclasses import astuple, dataclass, fields
+from dataclasses import dataclass, fields
+from operator import attrgetter
 from pathlib import Path
 from typing import Any, Literal
 
@@ -13,12 +14,12 @@ SLIDE_TABLE = "slides.csv"
 PREVIEWS = "previews"
 PREVIEW_SUFFIX = ".tissue.jpg"
 
-Status = Literal["done", "blank", "failed", "waiting"]
+Status = Literal["done", "blank", "failed", "waiting", "skipped"]
 
 
 @dataclass(frozen=True)
 class SlideRecord:
-    """One row. A slide is waiting from the start of a job until its turn has ended."""
+    """One row. A slide is waiting until its turn has ended. A skipped file is no slide."""
 
     slide_id: str
     status: Status
@@ -33,16 +34,18 @@ class SlideRecord:
     width_px: int | None = None
     height_px: int | None = None
     source_file: str | None = None
+    patch_mpp: float | None = None
+    tissue_rule: str | None = None
 
 
 _COLUMNS = [field.name for field in fields(SlideRecord)]
 _TYPES: dict[str, Any] = {"n_patches": int, "lost_patches": int, "width_px": int, "height_px": int}
-_TYPES |= {"mpp": float, "tissue_mm2": float}
+_TYPES |= {"mpp": float, "tissue_mm2": float, "patch_mpp": float}
 
 
 def write_slide_table(folder: Path, records: Iterable[SlideRecord]) -> None:
     text = io.StringIO()
-    rows = sorted(astuple(record) for record in records)
+    rows = [attrgetter(*_COLUMNS)(r) for r in sorted(records, key=attrgetter("slide_id"))]
     csv.writer(text, lineterminator="\n").writerows(
         [files.quote_formula(cell) if isinstance(cell, str) else cell for cell in row]
         for row in [_COLUMNS, *rows]

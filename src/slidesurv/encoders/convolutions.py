@@ -1,0 +1,87 @@
+"""Two ways to compute ``relu(conv2d(x, weight, bias, stride, padding) + residual)``.
+
+Both take and give channels-last tensors, and may be called from many threads at once.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+# Seven divides the side of each of a ResNet's feature maps at 224 pixels.
+_OUT, _IN = 7, 9
+# Well-spread points keep the rounding error near 2e-5 of a layer's output in float32.
+_POINTS = (1, -1, 0.25, -0.25, 0.6, -0.6, 2, -2)
+
+
+@dataclass(frozen=True)
+class Direct:
+    """PyTorch's own, for any device and type."""
+
+    weight: Tensor
+    bias: Tensor
+    stride: int
+    padding: int
+    relu: bool
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        y = functional.conv2d(x, self.weight, self.bias, self.stride, self.padding)
+        y = y if residual is None else y.add_(residual)
+        return y.relu_() if self.relu else y
+
+
+class Winograd:
+    """A 3 × 3 convolution by Winograd's F(7 × 7, 3 × 3): 81 products in place of 441.
+
+    Each 7 × 7 square of output is Aᵀ[(G w Gᵀ) ⊙ (Bᵀ x B)]A, where x is the 9 × 9 square of input
+    under it. Summed over channels, the 81 products are 81 matrix products.
+    """
+
+    def __init__(self, weight: Tensor, bias: Tensor) -> None:
+        self._a_t = _evaluation(_OUT).T.float().contiguous()
+        self._b_t = _evaluation(_IN).inverse().T.float().contiguous()
+        g = _evaluation(3)
+        taps = weight.permute(2, 3, 1, 0).reshape(9, -1)
+        self._weight = (torch.kron(g, g).float() @ taps).view(_IN**2, -1, len(weight))
+        self._bias = bias
+
+    def __call__(self, x: Tensor, residual: Tensor | None = None) -> Tensor:
+        n, n_in, height, width = x.shape
+        z = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
+        z = z.unfold(1, _IN, _OUT).unfold(2, _IN, _OUT).permute(4, 5, 0, 1, 2, 3)
+        z = torch.bmm(_both_sides(self._b_t, z).view(_IN**2, -1, n_in), self._weight)
+        z[0] += self._bias  # The first point is 1, so this adds equally to all 49 outputs.
+        z = _both_sides(self._a_t, z).view(_OUT, _OUT, n, height // _OUT, width // _OUT, -1)
+        z = z.permute(2, 3, 0, 4, 1, 5)
+        y = z.new_empty(z.shape)
+        if residual is None:
+            torch.clamp_min(z, 0, out=y)
+        else:
+            torch.add(z, residual.permute(0, 2, 3, 1).view(z.shape), out=y).relu_()
+        return y.view(n, height, width, -1).permute(0, 3, 1, 2)
+
+
+Convolution = Direct | Winograd
+
+
+def fastest_convolution(direct: Direct, side: int) -> Convolution:
+    """The quickest equal of a convolution whose input is ``side`` pixels across."""
+    weight = direct.weight
+    fits = (weight.shape[-1], direct.stride, direct.padding, direct.relu) == (3, 1, 1, True)
+    # The transforms cancel large terms, which half precision is too coarse for.
+    if fits and weight.is_cpu and weight.dtype == torch.float32 and not side % _OUT:
+        return Winograd(weight, direct.bias)
+    return direct
+
+
+def _evaluation(n_terms: int) -> Tensor:
+    """The matrix that evaluates a polynomial at the points and at infinity."""
+    return torch.from_numpy(np.vstack([np.vander(_POINTS, n_terms, True), np.eye(n_terms)[-1]]))
+
+
+def _both_sides(matrix: Tensor, squares: Tensor) -> Tensor:
+    """M s Mᵀ for each 9 × 9 square s. The squares' own axes come first."""
+    rows = matrix @ squares.reshape(_IN, -1)
+    return torch.bmm(matrix.expand(len(matrix), -1, -1), rows.view(len(matrix), _IN, -1))

@@ -1,0 +1,122 @@
+"""What a feature file records of its making, and so whether it is still good."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import cache
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+
+from slidesurv.errors import InputError
+from slidesurv.features.bags import BagInfo, describe_bag
+from slidesurv.features.containers import open_container
+from slidesurv.features.definition import FeatureDefinition, differences
+from slidesurv.features.slide_table import SlideRecord
+from slidesurv.features.survey import SlideJob
+from slidesurv.features.toolkits import FORMAT_NAME, FORMAT_VERSION
+
+
+def feature_path(folder: Path, slide_id: str) -> Path:
+    return folder / f"{slide_id}.h5"
+
+
+@cache
+def _version() -> str:
+    return metadata.version("slidesurv")
+
+
+def attributes(
+    job: SlideJob, level0_patch_size: tuple[int, int], n_lost: int, precision: str
+) -> dict[str, Any]:
+    """A feature file's attributes, besides its definition."""
+    assert job.scale
+    assert job.level0_size
+    return {
+        "source_file": job.path.name.encode(errors="replace").decode(),
+        "source_fingerprint": job.fingerprint,
+        "slide_mpp": job.scale.mpp,
+        "mpp_source": job.scale.source,
+        "level0_width": job.level0_size[0],
+        "level0_height": job.level0_size[1],
+        "patch_size_level0": level0_patch_size[0],
+        "patch_height_level0": level0_patch_size[1],
+        "lost_patches": n_lost,
+        "precision": precision,
+        "slidesurv_version": _version(),
+    }
+
+
+def record(job: SlideJob, definition: FeatureDefinition, problem: str | None) -> SlideRecord:
+    """The row of a slide that has no feature file: it failed, or with no problem it waits."""
+    width, height = job.level0_size or (None, None)
+    return SlideRecord(
+        job.slide_id,
+        "waiting" if problem is None else "failed",
+        problem,
+        mpp=job.scale.mpp if job.scale else None,
+        mpp_source=job.scale.source if job.scale else None,
+        width_px=width,
+        height_px=height,
+        source_file=job.path.name,
+        patch_mpp=definition.patch_mpp,
+        tissue_rule=definition.tissue,
+    )
+
+
+def record_of(slide_id: str, info: BagInfo) -> SlideRecord:
+    """The row of a slide that has a feature file."""
+    stated = info.attributes
+    patch_px2 = stated["patch_size_level0"] * stated["patch_height_level0"]
+    return SlideRecord(
+        slide_id,
+        "done",
+        None,
+        info.n_patches,
+        stated["lost_patches"],
+        info.slide_mpp,
+        stated["mpp_source"],
+        round(info.n_patches * patch_px2 * stated["slide_mpp"] ** 2 / 1e6, 3),
+        stated["level0_width"],
+        stated["level0_height"],
+        stated["source_file"],
+        info.definition.patch_mpp,
+        info.definition.tissue,
+    )
+
+
+@dataclass(frozen=True)
+class Existing:
+    """What lies where a slide's features would go. With neither field, nothing worth keeping."""
+
+    reusable: SlideRecord | None = None
+    stale_because: str | None = None
+
+
+def find_existing(
+    folder: Path, slide_id: str, definition: FeatureDefinition, job: SlideJob | None = None
+) -> Existing:
+    """Hold a feature file against the settings, and against the slide if there is a ``job``."""
+    path = feature_path(folder, slide_id)
+    stated: Mapping[str, Any] = {}
+    try:
+        with open_container(path) as container:
+            stated = container.attributes
+        if stated.get("format") != FORMAT_NAME or "source_fingerprint" not in stated:
+            return Existing(stale_because="not made by slidesurv extract")
+        if stated["format_version"] > FORMAT_VERSION:
+            return Existing(stale_because="made by a newer slidesurv")
+        info = describe_bag(path)
+    except InputError:
+        return Existing()  # It is missing or damaged.
+    changes = differences(info.definition, definition)
+    if info.definition.tissue != definition.tissue:
+        changes.append(f"tissue rule {info.definition.tissue}, not {definition.tissue}")
+    if changes:
+        return Existing(stale_because=f"made with {'; '.join(changes)}")
+    if job and job.fingerprint not in (None, stated["source_fingerprint"]):
+        return Existing(stale_because="made from another slide of the same name")
+    if job and job.scale and not math.isclose(job.scale.mpp, stated["slide_mpp"], rel_tol=1e-6):
+        scales = f"{stated['slide_mpp']:g} µm/px, not {job.scale.mpp:g}"
+        return Existing(stale_because=f"made with the slide at {scales}")
+    return Existing(record_of(slide_id, info))
