@@ -64,10 +64,8 @@ def proportional_hazards(
     """For each column of a fitted ``x``, the chi-square (1 df) that its effect drifts with time.
 
     This is the score test of R's ``cox.zph``. ``clock`` is each patient's time on the scale along
-    which the drift is linear.
+    which the drift is linear. A column that cannot be tested gets NaN.
     """
-    if np.ptp(clock[event]) == 0:
-        raise NotEstimableError("all events are at one time")
     clock = clock - clock[event].mean()
     order = np.argsort(time)
     sums = []

@@ -1,0 +1,152 @@
+"""The methods, in words, from the settings that were used."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from slidesurv.report.wording import clock, competing_deaths, counted, listing, model_name
+from slidesurv.validation.summary.averaging import RESAMPLES
+from slidesurv.validation.summary.discrimination import WITH_CLINICAL
+from slidesurv.validation.summary.summarise import Summary
+from slidesurv.validation.summary.timepoints import FEWEST_AT_RISK, FEWEST_EVENTS
+
+_SETTINGS = {
+    "heads": "{} attention heads",
+    "steps": "{} steps",
+    "epochs": "{} epochs",
+    "batch_patients": "{} patients per step",
+    "train_patches": "{} patches per patient",
+    "learning_rate": "a learning rate of {}",
+    "weight_decay": "a weight decay of {}",
+    "key_dropout": "dropout of {} on the keys",
+    "dropout": "dropout rates of {}",
+}
+
+
+def methods(summary: Summary) -> list[str]:
+    made_here = [_features(summary), _training(summary)] if summary.results.training else []
+    first = " ".join(filter(None, [*made_here, _design(summary)]))
+    return [first, _statistics(summary), _uncertainty(summary)]
+
+
+def _features(summary: Summary) -> str:
+    features = summary.results.features
+    if features is None:
+        return ""
+    if features.patch_px is None:
+        source = f" from {features.encoder}" if features.encoder else ""
+        return f"Each patch had {features.width:,} features{source}, made outside slidesurv."
+    return (
+        f"Slides were cut into patches of {features.patch_px} × {features.patch_px} pixels at "
+        f"{features.patch_mpp:g} µm per pixel (tissue rule: {features.tissue}), and each was "
+        f"encoded as {features.width:,} features by {features.encoder} with "
+        f"{features.normalisation} normalisation."
+    )
+
+
+def _training(summary: Summary) -> str:
+    results = summary.results
+    sentences = [
+        f"A patient's slides formed one bag. Models were trained on the Cox partial likelihood "
+        f"with the {results.settings.recipe} recipe."
+    ]
+    sentences += [
+        f"{model_name(name)} used {_settings(used)}."
+        for name, used in results.training.items()
+        if used
+    ]
+    patches = results.settings.test_patches
+    scored = "all their" if patches == "all" else f"{patches:,} sampled"
+    sentences.append(f"Test patients were scored from {scored} patches.")
+    if any(name.endswith(WITH_CLINICAL) for name in summary.models):
+        sentences.append(
+            f"The clinical model was a Cox model of {listing(list(summary.cohort.covariates))}, "
+            "with categories and missing values handled within training folds. Combined models "
+            "were fitted to inner out-of-fold image risks."
+        )
+    return " ".join(sentences)
+
+
+def _settings(used: Mapping[str, Any]) -> str:
+    def shown(value: Any) -> str:
+        if isinstance(value, list | tuple):
+            return "/".join(shown(each) for each in value)
+        if isinstance(value, bool):
+            return "on" if value else "off"
+        return f"{value:g}" if isinstance(value, float) else str(value)
+
+    known = {name: shown(value) for name, value in used.items() if value is not None}
+    text = listing(
+        [form.format(known.pop(name)) for name, form in _SETTINGS.items() if name in known]
+    )
+    rest = "; ".join(f"{name.replace('_', ' ')}: {value}" for name, value in known.items())
+    return f"{text} ({rest})" if text and rest else text or rest
+
+
+def _design(summary: Summary) -> str:
+    folds, settings = summary.folds, summary.results.settings
+    if not folds.cross_validated:
+        return "Predictions were evaluated as they were given, with nothing refitted."
+    count = len(folds.repeats)
+    outer = f"{len(folds.repeats[0])} outer folds" + (
+        f", repeated {count} times" if count > 1 else ""
+    )
+    if not summary.results.training:
+        return f"Predictions were given for {outer}, and were taken to be cross-validated."
+    if settings.folds:
+        split = "given by the investigators"
+    elif settings.group_by:
+        split = f"grouped by {settings.group_by}"
+    else:
+        split = "stratified by event"
+    return (
+        f"Nested cross-validation by patient had {outer} ({split}; seed {settings.seed}). Within "
+        f"each, {counted(settings.inner_folds, 'inner fold')} chose the settings, and the inner "
+        "models' risks were averaged for the test patients."
+    )
+
+
+def _statistics(summary: Summary) -> str:
+    cohort, cross_validated = summary.results.cohort, summary.folds.cross_validated
+    text = (
+        "Discrimination was measured by Harrell's c-index, Uno's c-index truncated at "
+        f"{clock(cohort).time(summary.uno_truncation)}, and the cumulative/dynamic AUC. Uno's "
+        "index, the AUC and the Brier score were weighted by the inverse Kaplan-Meier probability "
+        "of remaining uncensored. "
+    )
+    if cross_validated:
+        text += (
+            "Each was computed within outer folds and then averaged, and Cox models were "
+            "stratified by fold, with risks standardised within folds. "
+        )
+    text += (
+        "Cox models used Efron's rule for ties, and proportional hazards were checked with "
+        "Grambsch and Therneau's score test. The calibration slope is the Cox coefficient of the "
+        "predicted log cumulative hazard. Follow-up was estimated by reverse Kaplan-Meier. "
+        f"Horizons with fewer than {FEWEST_AT_RISK} patients at risk or {FEWEST_EVENTS} events "
+        "were withheld."
+    )
+    return text + competing_deaths(cohort.endpoint)
+
+
+def _uncertainty(summary: Summary) -> str:
+    if not summary.folds.cross_validated:
+        return (
+            f"Intervals are 95% percentile intervals from {RESAMPLES:,} bootstrap resamples of "
+            f"patients (seed {summary.results.settings.seed}), paired between models, and Wald "
+            "intervals for Cox coefficients. Tests are two-sided."
+        )
+    text = (
+        "Intervals are 95% and tests two-sided. Variances came from each patient's influence, or "
+        "from the Cox information, counting each patient once however many repeats there were. "
+        "They were doubled, as was that of the log-rank test for trend, because each fold's "
+        "patients trained the other folds' models. This is about right for a weak model, and "
+        "cautious for a strong and stable one. Kaplan-Meier bands take the risk groups as given."
+    )
+    if summary.comparisons:
+        text += (
+            " Differences in c-index were tested by Nadeau and Bengio's corrected resampled "
+            "t-test with Holm's adjustment."
+        )
+    if summary.cohort.sites:
+        text += " Intervals describe further patients from these sites, not other hospitals."
+    return text

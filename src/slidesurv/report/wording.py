@@ -1,0 +1,113 @@
+"""How numbers, models and endpoints are written, alike in text, tables and charts."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from slidesurv.cohort.patients import Cohort
+from slidesurv.stats.estimates import Estimate
+from slidesurv.stats.horizons import DAYS_IN
+from slidesurv.validation.summary.discrimination import WITH_CLINICAL
+from slidesurv.validation.summary.metrics import NOT_ESTIMABLE
+
+_MODELS = {
+    "mhattnsurv": "MHAttnSurv",
+    "avgpool": "AvgPool",
+    "deepattnmisl": "DeepAttnMISL",
+    "patchgcn": "Patch-GCN",
+    "abmil": "Gated attention",
+    "clinical": "Clinical",
+    "clinical_risk": "Clinical part",
+    "model": "Model",
+}
+_ENDPOINTS = {
+    "os": "Overall survival",
+    "dss": "Disease-specific survival (cause-specific)",
+    "pfi": "Progression-free (cause-specific)",
+}
+SHORTCUTS = {
+    "site": "Site alone",
+    "slide_count": "Slide count alone",
+    "tissue_area": "Tissue area alone",
+    "patch_count": "Patch count alone",
+}
+
+
+@dataclass(frozen=True)
+class Clock:
+    """The unit in which times are shown, and the factor that takes the table's times to it."""
+
+    unit: str
+    scale: float
+
+    def time(self, time: float) -> str:
+        return f"{number(time * self.scale, self.form)} {self.unit}"
+
+    @property
+    def form(self) -> str:
+        return ".2f" if self.unit in DAYS_IN else ".4g"
+
+
+def clock(cohort: Cohort) -> Clock:
+    if cohort.time_unit is None:
+        return Clock("time units", 1.0)
+    days = DAYS_IN[cohort.time_unit]
+    reach = np.quantile(cohort.time, 0.9) * days
+    unit = next((name for name in ("years", "months") if reach >= 2 * DAYS_IN[name]), "days")
+    return Clock(unit, days / DAYS_IN[unit])
+
+
+def model_name(name: str) -> str:
+    base = name.removesuffix(WITH_CLINICAL)
+    return _MODELS.get(base, base) + (" + clinical" if base != name else "")
+
+
+def endpoint_name(endpoint: str | None) -> str:
+    return _ENDPOINTS.get(endpoint or "", "Event-free survival")
+
+
+def competing_deaths(endpoint: str | None) -> str:
+    """The caution that goes with every probability of an endpoint other than overall survival."""
+    if endpoint not in ("dss", "pfi"):
+        return ""
+    return (
+        " Probabilities are cause-specific: other deaths count as censoring, so they overstate "
+        "the share of patients who really have the event."
+    )
+
+
+def number(value: float, form: str = ".3f") -> str:
+    text = format(value, ".2g" if abs(value) >= 1e5 else form)
+    return "−" + text[1:] if text.startswith("-") else text
+
+
+def limits(low: float | None, high: float | None, form: str = ".3f") -> str:
+    if low is None:
+        return ""
+    return f"{number(low, form)} to {'…' if high is None else number(high, form)}"
+
+
+def with_interval(estimate: Estimate, form: str = ".3f") -> str:
+    if estimate.value is None:
+        return f"{NOT_ESTIMABLE} ({estimate.reason})"
+    interval = limits(estimate.low, estimate.high, form)
+    return number(estimate.value, form) + (f" (95% CI {interval})" if interval else "")
+
+
+def p_value(p: float) -> str:
+    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+
+
+def p_phrase(p: float | None) -> str:
+    if p is None:
+        return f"p {NOT_ESTIMABLE}"
+    return f"p {p_value(p)}" if p < 0.001 else f"p = {p_value(p)}"
+
+
+def listing(names: Sequence[str]) -> str:
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"

@@ -1,0 +1,109 @@
+"""Statistics within folds, averaged, with intervals in which each patient counts once."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from numpy.typing import NDArray
+
+from slidesurv.stats.arrays import Flags, Floats
+from slidesurv.stats.estimates import Estimate, NotEstimableError, Shares
+from slidesurv.stats.intervals import RETRAINING, percentile, proportion, wald
+from slidesurv.validation.summary.folds import Fold, Folds
+
+RESAMPLES = 1000
+# Patients × resamples at a time: small enough to stay in the processor's cache.
+_BLOCK = 2**16
+
+#: Takes a fold, its times and events, and its patients' counts in some resamples or None.
+Statistic = Callable[[Fold, Floats, Flags, Floats | None], Shares]
+
+
+@dataclass(frozen=True, eq=False)
+class Average:
+    value: float
+    #: The folds that could be scored, and why each of the others could not.
+    by_fold: Mapping[Fold, float]
+    skipped: Mapping[Fold, str]
+    #: In cross-validation each patient's influence; otherwise the value in each resample.
+    spread: Floats
+
+
+class Averager:
+    """Cross-validation gets a variance corrected for retraining; fixed models, the bootstrap."""
+
+    def __init__(self, folds: Folds, seed: int) -> None:
+        self.folds = folds
+        self.seed = seed
+
+    def average(self, statistic: Statistic) -> Average:
+        folds = self.folds
+        shares, skipped = {}, {}
+        for fold in folds.all:
+            try:
+                shares[fold] = statistic(fold, folds.time[fold.rows], folds.event[fold.rows], None)
+            except NotEstimableError as error:
+                skipped[fold] = str(error)
+        if not shares:
+            reason = Counter(skipped.values()).most_common(1)[0][0]
+            raise NotEstimableError(reason + (" within a fold" if folds.cross_validated else ""))
+        by_fold = {fold: part.value for fold, part in shares.items()}
+        value = float(np.mean(list(by_fold.values())))
+        if not folds.cross_validated:
+            spread = np.mean([self._resampled(statistic, fold) for fold in shares], axis=0)
+            return Average(value, by_fold, skipped, spread)
+        # Centred on the mean of all folds: one with a single event shows no spread of its own.
+        influence = np.zeros(len(folds.cohort.time))
+        for fold, part in shares.items():
+            influence[folds.patient[fold.rows]] += part.influence(value) / len(shares)
+        return Average(value, by_fold, skipped, influence)
+
+    def proportion(self, average: Average, events: int) -> Estimate:
+        """The interval of a value from 0 to 1 that rests on so many events."""
+        if self.folds.cross_validated:
+            estimate = proportion(average.value, self._variance(average), events)
+        elif 1e-9 < average.value < 1 - 1e-9:
+            estimate = replace(percentile(average.value, average.spread), p=None)
+        else:
+            estimate = proportion(average.value, 0.0, events)
+        return self._with_skipped(estimate, average)
+
+    def unbounded(self, average: Average, events: int) -> Estimate:
+        """The interval of a difference or a ratio."""
+        if self.folds.cross_validated:
+            estimate = wald(average.value, self._variance(average), max(events - 1, 1))
+        else:
+            estimate = percentile(average.value, average.spread)
+        return self._with_skipped(replace(estimate, p=None), average)
+
+    def _variance(self, average: Average) -> float:
+        return RETRAINING * float(average.spread @ average.spread)
+
+    def _with_skipped(self, estimate: Estimate, average: Average) -> Estimate:
+        if not average.skipped or estimate.reason:
+            return estimate
+        why = " or ".join(sorted(set(average.skipped.values())))
+        return replace(estimate, reason=f"leaves out folds with {why}")
+
+    @cached_property
+    def _counts(self) -> NDArray[np.uint8]:
+        """How often each patient is in each resample: the same for every model and repeat."""
+        rng, patients = np.random.default_rng(self.seed), len(self.folds.cohort.time)
+        counts = np.empty((patients, RESAMPLES), np.uint8)
+        for column in counts.T:
+            column[:] = np.bincount(rng.integers(patients, size=patients), minlength=patients)
+        return counts
+
+    def _resampled(self, statistic: Statistic, fold: Fold) -> Floats:
+        time, event = self.folds.time[fold.rows], self.folds.event[fold.rows]
+        counts = self._counts[self.folds.patient[fold.rows]]
+        values = np.full(RESAMPLES, np.nan)
+        width = max(32, _BLOCK // len(time))
+        for start in range(0, RESAMPLES, width):
+            block = slice(start, start + width)
+            shares = statistic(fold, time, event, counts[:, block].astype(np.float64))
+            total = shares.denominator.sum(axis=0)
+            np.divide(shares.numerator.sum(axis=0), total, out=values[block], where=total > 0)
+        return values
