@@ -164,7 +164,11 @@ class _Slot:
         if self._pool is None:
             self._line, self._far_end = Pipe()
             self._pool = loky.ProcessPoolExecutor(
-                1, initializer=_start_worker, initargs=(self._far_end, self._number)
+                1,
+                initializer=_start_worker,
+                initargs=(self._far_end, self._number),
+                # loky would take the import of PyTorch for a leak, and restart the worker.
+                env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"},
             )
         try:
             return self._pool.submit(task.work)

@@ -106,6 +106,10 @@ def own_folder(folder: Path) -> Iterator[None]:
         if lock.lock_counter == 1:
             _sweep(folder)
         yield
+    except BaseException:
+        if lock.lock_counter == 1:  # Workers that were stopped could not tidy up.
+            _sweep(folder)
+        raise
     finally:
         if lock.lock_counter == 1 and os.name == "posix":
             # Removed while still held: filelock then sees that a waiting job's file is gone.

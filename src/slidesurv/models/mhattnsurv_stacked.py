@@ -16,6 +16,11 @@ from slidesurv.models.mhattnsurv import MHAttnSurv
 _STEPS_PER_DRAW = 128
 
 
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """``bmm``, which for a batch of one is several times slower than ``mm`` on thin matrices."""
+    return torch.mm(left[0], right[0])[None] if len(left) == 1 else torch.bmm(left, right)
+
+
 class _KeyLogits(torch.autograd.Function):
     """Equation 1 and QKᵀ. Autograd would allocate and keep several arrays as large as the keys."""
 
@@ -23,20 +28,20 @@ class _KeyLogits(torch.autograd.Function):
     def forward(
         ctx: Any, features: Tensor, weight: Tensor, queries: Tensor, mask: Tensor | None
     ) -> Tensor:
-        keys = torch.bmm(features, weight).relu_()
+        keys = _product(features, weight).relu_()
         if mask is not None:
             keys.mul_(mask)
         ctx.save_for_backward(features, queries, keys)
-        return torch.bmm(queries, keys.mT)
+        return _product(queries, keys.mT)
 
     @staticmethod
     def backward(ctx: Any, *grads: Tensor) -> tuple[None, Tensor, Tensor, None]:
         features, queries, keys = ctx.saved_tensors
         d_logits = grads[0].contiguous()
-        d_keys = torch.bmm(d_logits.mT, queries)
+        d_keys = _product(d_logits.mT, queries)
         # A key is 0 where ReLU or dropout stopped it, so one pass undoes both.
         torch.ops.aten.threshold_backward(d_keys, keys, 0, grad_input=d_keys)
-        return None, torch.bmm(features.mT, d_keys), torch.bmm(d_logits, keys), None
+        return None, _product(features.mT, d_keys), _product(d_logits, keys), None
 
 
 class StackedMHAttnSurv(nn.Module):

@@ -1,0 +1,163 @@
+"""The commands. Each calls the function of the same name in the ``slidesurv`` package."""
+
+from collections.abc import Callable
+from functools import wraps
+from importlib import metadata
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import slidesurv
+from slidesurv.cli.arguments import with_options
+
+app = typer.Typer(
+    help="Predict survival from whole-slide images, with honest cross-validation.\n\n"
+    "Start with: slidesurv demo --out demo. Research software, not a medical device.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _path(name: str, description: str) -> Any:
+    return typer.Argument(metavar=name, help=description, show_default=False)
+
+
+Input = Annotated[Path, _path("INPUT", "A slide or feature file, or a folder of them.")]
+Features = Annotated[Path, _path("FEATURES", "A folder of feature files.")]
+Outcomes = Annotated[Path, _path("OUTCOMES", "A table such as patient_id,time_days,event.")]
+Model = Annotated[Path, _path("MODEL", "A model file from train or run.")]
+Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
+File = Annotated[Path, typer.Option(metavar="FILE", help="The file to write.")]
+Patients = Annotated[
+    Path | None,
+    typer.Option(metavar="TABLE", help="A table of patient_id, slide_id and any covariates."),
+]
+
+
+def command(function: Callable[..., Any]) -> None:
+    """Register a function whose result's findings are printed and whose failures set the status."""
+
+    @wraps(function)
+    def in_terminal(**arguments: Any) -> None:
+        from slidesurv.cli.terminal import exit_if_failed, say, terminal
+
+        with terminal():
+            result = function(**arguments)
+        say(*getattr(result, "findings", ()))
+        say(f"Wrote {getattr(result, 'report', arguments['out'])}")
+        if model := getattr(result, "model", None):
+            say(f"Wrote {model}")
+        exit_if_failed(getattr(result, "failed", ()))
+
+    app.command()(with_options(in_terminal))
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(f"slidesurv {metadata.version('slidesurv')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _before_any(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version.")
+    ] = False,
+) -> None:
+    pass
+
+
+@command
+def run(source: Input, outcomes: Outcomes, *, out: Folder, **options: Any) -> Any:
+    """The whole study: check, extract, cross-validate, report and train. It resumes."""
+    return slidesurv.run(source, outcomes, out=out, **options)
+
+
+@command
+def demo(*, out: Folder, **options: Any) -> Any:
+    """Simulate a small cohort of slides, then run the whole study on it."""
+    return slidesurv.demo(out=out, **options)
+
+
+@command
+def check(source: Input, outcomes: Outcomes, *, out: Folder, **options: Any) -> Any:
+    """Account for every file and row, in seconds, without reading pixels."""
+    return slidesurv.check(source, outcomes, out=out, **options)
+
+
+@command
+def extract(
+    slides: Annotated[Path, _path("SLIDES", "A slide, or a folder of slides.")],
+    *,
+    out: Folder,
+    **options: Any,
+) -> Any:
+    """Turn each slide into a file of patch features."""
+    return slidesurv.extract(slides, out=out, **options)
+
+
+@command
+def cv(features: Features, outcomes: Outcomes, *, out: Folder, **options: Any) -> Any:
+    """Nested cross-validation of one or more models, with a report."""
+    return slidesurv.cv(features, outcomes, out=out, **options)
+
+
+@command
+def train(features: Features, outcomes: Outcomes, *, out: File, **options: Any) -> Any:
+    """Train the model to hand over, as one .safetensors file."""
+    return slidesurv.train(features, outcomes, out=out, **options)
+
+
+@command
+def predict(
+    model: Model, source: Input, *, out: File, patients: Patients = None, **options: Any
+) -> Any:
+    """Risk, risk group and survival probabilities of new patients, as CSV."""
+    return slidesurv.predict(model, source, out=out, patients=patients, **options)
+
+
+@command
+def evaluate(
+    predictions: Annotated[Path, _path("PREDICTIONS", "A table with patient_id and risk.")],
+    outcomes: Outcomes,
+    *,
+    out: Folder,
+    **options: Any,
+) -> Any:
+    """External validation of any tool's risks, with nothing refitted."""
+    return slidesurv.evaluate(predictions, outcomes, out=out, **options)
+
+
+@command
+def compare(
+    studies: Annotated[list[Path], _path("STUDY...", "Folders that run or cv wrote.")],
+    *,
+    out: Folder,
+    **options: Any,
+) -> Any:
+    """Set several cohorts side by side, as in the paper's Table 2."""
+    return slidesurv.compare(studies, out=out, **options)
+
+
+@command
+def ablate(features: Features, outcomes: Outcomes, *, out: Folder, **options: Any) -> Any:
+    """Vary heads, training patches and test patches: the paper's Tables 3 and 4 and Figure 6."""
+    return slidesurv.ablate(features, outcomes, out=out, **options)
+
+
+@command
+def tcga(
+    project: Annotated[str, _path("PROJECT", "A TCGA project, such as BLCA.")],
+    *,
+    out: Folder,
+    **options: Any,
+) -> Any:
+    """Fetch a TCGA cohort's slides and outcomes from the GDC."""
+    return slidesurv.tcga(project, out=out, **options)
+
+
+def main() -> None:
+    app()

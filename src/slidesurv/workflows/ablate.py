@@ -1,0 +1,58 @@
+"""``slidesurv ablate``: the paper's Tables 3 and 4 and Figure 6."""
+
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from slidesurv import files
+from slidesurv.cohort.listings import write_cohort
+from slidesurv.cohort.tables import TableSource
+from slidesurv.errors import InputError
+from slidesurv.report.ablation import write_ablation
+from slidesurv.settings import resolve
+from slidesurv.validation.ablations import by_heads, by_test_patches, by_train_patches
+from slidesurv.validation.splits import make_splits, splits_table
+from slidesurv.validation.study import open_study
+from slidesurv.workflows.cv import write_settings
+from slidesurv.workflows.sources import BagSource, provenance, workbench_of
+
+
+@dataclass(frozen=True)
+class Ablation:
+    folder: Path
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+
+def ablate(
+    features: BagSource, outcomes: TableSource, *, out: str | PathLike[str], **options: Any
+) -> Ablation:
+    """Vary MHAttnSurv's heads, training patches and test patches, on one set of folds."""
+    settings = resolve("ablate", options)
+    if settings.models != ("mhattnsurv",) or settings.covariates:
+        raise InputError(
+            "ablate varies MHAttnSurv alone.\nLeave out --models and --covariates, or use cv."
+        )
+    with (
+        open_study(Path(out), "ablate", settings) as study,
+        workbench_of(features, outcomes, settings, study.scratch) as bench,
+    ):
+        splits = make_splits(bench.cohort, settings)
+        folds = splits_table(splits, bench.cohort)
+        if study.claim(bench.fingerprints() | {"folds": files.digest(folds.to_csv())}):
+            return Ablation(study.folder)
+        shared = bench, splits, settings, study.scratch / study.fingerprint[:16]
+        tables = {
+            "heads": by_heads(*shared),
+            "train_patches": by_train_patches(*shared),
+            "test_patches": by_test_patches(*shared),
+        }
+        with study.writing(provenance(study, bench, outcomes)) as (stage, _):
+            write_cohort(bench.cohort, stage)
+            files.write_csv(stage / "splits.csv", folds)
+            write_settings(stage, settings, "ablate")
+            write_ablation(stage, settings, **tables)
+    return Ablation(study.folder)

@@ -1,0 +1,148 @@
+"""``slidesurv cv``: nested cross-validation of one or more models."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from slidesurv import execution, files
+from slidesurv.cohort.listings import write_cohort
+from slidesurv.cohort.tables import TableSource
+from slidesurv.errors import Exclusion
+from slidesurv.report.findings import findings
+from slidesurv.report.study import write_report
+from slidesurv.settings import COMMAND_GROUPS, Settings, resolve
+from slidesurv.training.fitting import best_of, train_all
+from slidesurv.training.handover import survival_model
+from slidesurv.training.workbench import Workbench
+from slidesurv.validation.nested import AllTrained, predictions_table, tuning_table
+from slidesurv.validation.splits import Split, make_splits, splits_table
+from slidesurv.validation.study import StudyFolder, open_study
+from slidesurv.validation.summary.inputs import StudyResults
+from slidesurv.validation.summary.summarise import summarise
+from slidesurv.workflows.sources import BagSource, provenance, workbench_of
+
+
+@dataclass(frozen=True, eq=False)
+class Study:
+    """A finished study folder."""
+
+    folder: Path
+    #: The report's opening sentences.
+    findings: tuple[str, ...]
+    #: From ``run``: the model to hand over, and the slides that could not be read.
+    model: Path | None = None
+    failed: tuple[Exclusion, ...] = ()
+
+    @property
+    def report(self) -> Path:
+        return self.folder / "report.html"
+
+    @property
+    def metrics(self) -> dict[str, Any]:
+        return dict(json.loads((self.folder / "metrics.json").read_bytes()))
+
+    @property
+    def predictions(self) -> pd.DataFrame:
+        return pd.read_csv(
+            self.folder / "predictions.csv",
+            converters={"patient_id": files.unquote_formula},
+            float_precision="round_trip",
+        )
+
+
+def cv(
+    features: BagSource, outcomes: TableSource, *, out: str | PathLike[str], **options: Any
+) -> Study:
+    """Cross-validate models on feature files, or on a dict of ``[patches, width]`` arrays.
+
+    ``options`` are fields of ``Settings``. An interrupted study resumes when it is run again.
+    """
+    settings = resolve("cv", options)
+    with (
+        open_study(Path(out), "cv", settings) as study,
+        workbench_of(features, outcomes, settings, study.scratch) as bench,
+    ):
+        return cross_validate(study, bench, settings, provenance(study, bench, outcomes), "cv")
+
+
+def cross_validate(
+    study: StudyFolder,
+    bench: Workbench,
+    settings: Settings,
+    sources: Mapping[str, Any],
+    command: str,
+) -> Study:
+    cohort = bench.cohort
+    splits = make_splits(cohort, settings)
+    folds = splits_table(splits, cohort)
+    if manifest := study.claim(bench.fingerprints() | {"folds": files.digest(folds.to_csv())}):
+        return Study(study.folder, tuple(manifest["findings"]))
+
+    partitions = [split.partition for split in splits]
+    checkpoints = study.scratch / study.fingerprint[:16]
+    trained = train_all(bench, partitions, settings, checkpoints, "Cross-validating")
+    with (
+        execution.progress("Writing the report", 3) as advance,
+        study.writing(sources) as (stage, extra),
+    ):
+        results = _results(trained, splits, bench, settings)
+        for (method, name), candidates in trained.items():
+            partition = next(each for each in partitions if each.name == name)
+            model = survival_model(
+                method, best_of(candidates), partition, bench, settings, study.fingerprint
+            )
+            model.save(stage / "models" / f"{method}-{name}.safetensors")
+        write_cohort(cohort, stage)
+        files.write_csv(stage / "splits.csv", folds)
+        files.write_csv(stage / "predictions.csv", results.predictions)
+        files.write_csv(stage / "tuning.csv", results.tuning)
+        write_settings(stage, settings, command)
+        advance(1)
+        summary = summarise(results)
+        advance(1)
+        write_report(summary, stage)
+        extra["findings"] = findings(summary)
+        advance(1)
+    return Study(study.folder, tuple(extra["findings"]))
+
+
+def write_settings(folder: Path, settings: Settings, command: str) -> None:
+    files.write_bytes(folder / "settings.toml", settings.to_toml(*COMMAND_GROUPS[command]).encode())
+
+
+def _results(
+    trained: AllTrained, splits: Sequence[Split], bench: Workbench, settings: Settings
+) -> StudyResults:
+    cohort, bags = bench.cohort, bench.bags
+    areas = None
+    if all(info.patch_um for info in bags.values()):
+        areas = [
+            sum(
+                bags[slide].n_patches * ((bags[slide].patch_um or 0) / 1000) ** 2
+                for slide in slides
+            )
+            for slides in map(cohort.slide_ids.__getitem__, cohort.patient_ids)
+        ]
+    used = {}
+    for (method, _), candidates in trained.items():
+        table = pd.DataFrame(asdict(each.candidate) for each in candidates)
+        used[method] = {
+            name: values.tolist() if values.nunique() > 1 else values.tolist()[0]
+            for name, values in table.items()
+        }
+    return StudyResults(
+        cohort,
+        predictions_table(trained, splits, cohort, settings),
+        settings,
+        patch_counts=bench.data.bank.sizes,
+        tissue_mm2=areas,
+        tuning=tuning_table(trained, splits, bench.data),
+        features=bench.definition,
+        training=used,
+        notes=bench.notes,
+    )

@@ -1,0 +1,83 @@
+"""``slidesurv run``: the whole study, from slides and a spreadsheet."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from slidesurv.cohort.assembly import assemble_cohort
+from slidesurv.cohort.listings import write_cohort
+from slidesurv.cohort.tables import TableSource
+from slidesurv.errors import InputError
+from slidesurv.features.bags import describe_bag
+from slidesurv.features.extraction import extract_slides
+from slidesurv.features.inventory import Inventory
+from slidesurv.settings import Settings, resolve
+from slidesurv.training.methods import methods_named
+from slidesurv.training.workbench import open_workbench
+from slidesurv.validation.splits import make_splits
+from slidesurv.validation.study import open_study
+from slidesurv.workflows.check import Audit, audit
+from slidesurv.workflows.cv import Study, cross_validate, write_settings
+from slidesurv.workflows.sources import BagSource, inventory_of, provenance
+from slidesurv.workflows.train import is_trained, train_first_method
+
+
+def run(
+    source: BagSource, outcomes: TableSource, *, out: str | PathLike[str], **options: Any
+) -> Study:
+    """Check, extract, cross-validate and report, and train the first of ``models`` to hand over.
+
+    ``source`` holds slides or features, and ``options`` are fields of ``Settings``. Finished work
+    in ``out`` is reused. A slide that fails is left out, and is in the result's ``failed``.
+    """
+    return run_study(source, outcomes, Path(out), resolve("run", options))
+
+
+def run_study(
+    source: BagSource,
+    outcomes: TableSource,
+    out: Path,
+    settings: Settings,
+    notes: tuple[str, ...] = (),
+) -> Study:
+    if not isinstance(source, Mapping) and Path(source).resolve() == out.resolve():
+        raise InputError(
+            f"{out}: is both the input and the output, so figures would be taken for slides.\n"
+            f"Choose another --out, such as {out / 'study'}."
+        )
+    methods_named(settings.models)
+    model = out / "model.safetensors"
+    with open_study(out, "cv", settings) as study:
+        inventory = inventory_of(source, None, study.scratch)
+        checked = audit(inventory, outcomes, settings)
+        make_splits(checked.cohort, settings)  # What would fail after extraction fails now.
+        if not study.has_result:
+            write_cohort(checked.cohort, out)
+            write_settings(out, settings, "run")
+        slides = checked.files if inventory.kind == "slides" else None
+        if slides:
+            checked = _extract(inventory, checked, outcomes, out / "features", settings)
+        cohort, paths, bags = checked.cohort, checked.files, checked.bags
+        with open_workbench(cohort, paths, bags, settings, study.scratch) as bench:
+            bench = replace(bench, notes=(*notes, *bench.notes))
+            sources = provenance(study, bench, outcomes, slides)
+            # Asked first, so that a refusal comes before any result is replaced.
+            trained = is_trained(model, bench, settings)
+            result = cross_validate(study, bench, settings, sources, "run")
+            if not trained:
+                train_first_method(model, bench, settings, study.scratch)
+    return replace(result, model=model, failed=(*inventory.unusable_slides, *checked.unusable))
+
+
+def _extract(
+    inventory: Inventory, checked: Audit, outcomes: TableSource, folder: Path, settings: Settings
+) -> Audit:
+    """The audit of the cohort's features, in which slides that failed are exclusions."""
+    made = extract_slides(checked.files, folder, settings, slide_mpp=checked.slide_mpp)
+    failed = tuple(sorted({*checked.unusable, *made.failed}))
+    remaining = set(inventory.files) - {failure.item for failure in failed}
+    cohort = assemble_cohort(outcomes, remaining, settings, skipped=[*inventory.skipped, *failed])
+    bags = {slide: describe_bag(path) for slide, path in made.files.items()}
+    return replace(checked, cohort=cohort, files=made.files, bags=bags, unusable=failed)

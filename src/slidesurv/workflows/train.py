@@ -1,0 +1,68 @@
+"""``slidesurv train``: the model to hand over."""
+
+from contextlib import suppress
+from dataclasses import replace
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+from slidesurv import files
+from slidesurv.cohort.tables import TableSource
+from slidesurv.errors import InputError
+from slidesurv.settings import Group, Settings, resolve
+from slidesurv.training.fitting import best_of, train_all
+from slidesurv.training.handover import survival_model
+from slidesurv.training.methods import methods_named
+from slidesurv.training.model_file import SurvivalModel, load_model, read_card
+from slidesurv.training.partitions import partition
+from slidesurv.training.workbench import Workbench
+from slidesurv.workflows.sources import BagSource, workbench_of
+
+
+def train(
+    features: BagSource, outcomes: TableSource, *, out: str | PathLike[str], **options: Any
+) -> SurvivalModel:
+    """Train one ensemble on all patients, calibrate it out of fold, and write it to ``out``.
+
+    It is what ``cv`` does inside one outer fold. With ``covariates``, it is the combined model.
+    """
+    settings, path = resolve("train", options), Path(out)
+    if len(methods_named(settings.models)) > 1:
+        raise InputError(
+            f"--models {','.join(settings.models)}: a model file holds one model.\n"
+            "Name one, and train again with another --out for each of the others."
+        )
+    with (
+        files.scratch_folder(files.scratch_beside(path)) as scratch,
+        workbench_of(features, outcomes, settings, scratch) as bench,
+    ):
+        if not is_trained(path, bench, settings):
+            train_first_method(path, bench, settings, scratch)
+    return load_model(path)
+
+
+def is_trained(path: Path, bench: Workbench, settings: Settings) -> bool:
+    """Whether this very model is at ``path``. Any other file there needs ``overwrite``."""
+    with suppress(InputError):
+        if read_card(path).made_from == _fingerprint(bench, settings):
+            return True
+    if path.exists() and not settings.overwrite:
+        raise InputError(
+            f"{path}: already exists, and was not made from these inputs and settings.\n"
+            "Choose another --out, or add --overwrite to replace it."
+        )
+    return False
+
+
+def train_first_method(path: Path, bench: Workbench, settings: Settings, scratch: Path) -> None:
+    made_from = _fingerprint(bench, settings)
+    everyone = partition("all", bench.cohort, [], settings)
+    first = replace(bench, methods=bench.methods[:1])
+    trained = train_all(first, [everyone], settings, scratch / made_from[:16], "Training")
+    [((method, _), candidates)] = trained.items()
+    survival_model(method, best_of(candidates), everyone, bench, settings, made_from).save(path)
+
+
+def _fingerprint(bench: Workbench, settings: Settings) -> str:
+    values = settings.values(Group.TRAINING, Group.SCORING) | {"models": bench.methods[0].name}
+    return files.digest([values, settings.seed, bench.fingerprints()])
