@@ -43,7 +43,7 @@ class Table:
         rows = []
         for row in self.rows:
             spans: list[tuple[Cell, int]] = []
-            for cell in (_as_cell(row.get(heading, "")) for heading in self.headings):
+            for cell in (_as_cell(row.get(heading, "–")) for heading in self.headings):
                 last, width = spans[-1] if spans else (Cell(""), 0)
                 if cell.text == last.text == NOT_ESTIMABLE and cell.note == last.note:
                     spans[-1] = cell, width + 1

@@ -2,18 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
 
 from slidesurv.report import wording
 from slidesurv.report.drawing import GREY, WIDE, label, reference_line, values_and_errors
 from slidesurv.stats.estimates import Estimate
 from slidesurv.validation.summary.metrics import NOT_ESTIMABLE
 
-_BOX = {"boxstyle": "square,pad=0.7", "facecolor": "white", "edgecolor": "black", "linewidth": 0.8}
+_ARROW = {"arrowstyle": "-|>", "color": "black", "linewidth": 0.8, "shrinkA": 0, "shrinkB": 0}
 
 
 @dataclass(frozen=True)
@@ -75,25 +77,34 @@ def profiles(
 
 def flow(figure: Figure, *, steps: Sequence[str], excluded: Mapping[str, int]) -> None:
     """Boxes from top to bottom, with the exclusions branching off after the first."""
-    reasons = [f"{count:,}: {label(why, 48, 2)}" for why, count in excluded.items()]
-    aside = "\n".join([f"Excluded: {sum(excluded.values()):,}", *reasons])
-    gap = 0.65 + 0.135 * (aside.count("\n") + 1)
-    depths = [0.25, *(0.25 + gap + 0.75 * step for step in range(len(steps) - 1))]
+    reasons = [f"{label(why, 44, 2)}: {count:,}" for why, count in excluded.items()]
+    aside = "\n".join([f"{sum(excluded.values()):,} excluded", *reasons])
     figure.set_layout_engine(None)
-    figure.set_size_inches(WIDE, depths[-1] + 0.3)
-    axes = figure.add_axes((0, 0, 1, 1), xlim=(0, WIDE), ylim=(depths[-1] + 0.3, 0))
+    axes = figure.add_axes((0, 0, 1, 1))
     axes.set_axis_off()
-    boxes = [
-        axes.text(2, depth, step, ha="center", va="center", bbox=_BOX)
-        for depth, step in zip(depths, steps, strict=True)
-    ]
-    middle = 0.22 + gap / 2
-    side = axes.text(3.5, middle, aside, va="center", bbox=_BOX)
-    arrows = [((2, depths[at - 1]), (2, depths[at]), boxes[at]) for at in range(1, len(boxes))]
-    for start, end, box in [*arrows, ((2, middle), (3.5, middle), side)]:
-        arrow = {"arrowstyle": "-|>", "color": "black", "linewidth": 0.8, "shrinkA": 0}
-        axes.annotate("", end, start, arrowprops=arrow | {"patchB": box.get_bbox_patch()}, zorder=0)
-    figure.draw_without_rendering()  # Arrows end at boxes, whose sizes are known only once drawn.
+
+    def box(x: float, top: float, width: float, text: str) -> float:
+        """Lengths are in inches, downwards. Returns the box's bottom."""
+        height = _box_height(text)
+        axes.add_patch(Rectangle((x, top), width, height, fill=False, linewidth=0.8))
+        axes.text(x + 0.12, top + height / 2, text, va="center", linespacing=1.3)
+        return top + height
+
+    def arrow(start: tuple[float, float], end: tuple[float, float]) -> None:
+        axes.annotate("", end, start, arrowprops=_ARROW)
+
+    bottom = box(0.4, 0.05, 2.8, steps[0])
+    middle = (bottom + 0.05 + box(3.5, bottom + 0.05, 3.3, aside)) / 2
+    arrow((1.8, middle), (3.5, middle))
+    for step, gap in zip(steps[1:], chain([_box_height(aside) + 0.1], repeat(0.3)), strict=False):
+        arrow((1.8, bottom), (1.8, bottom + gap))
+        bottom = box(0.4, bottom + gap, 2.8, step)
+    figure.set_size_inches(WIDE, bottom + 0.05)
+    axes.set(xlim=(0, WIDE), ylim=(bottom + 0.05, 0))
+
+
+def _box_height(text: str) -> float:
+    return 0.18 + 0.15 * (text.count("\n") + 1)
 
 
 def _profile(axes: Axes, lines: Sequence[Series], ticks: Sequence[str]) -> dict[str, Any]:

@@ -58,7 +58,7 @@ def calibration(
     figure: Figure, *, panels: Sequence[tuple[str, AtHorizon, Mapping[str, Any]]]
 ) -> None:
     """Observed against predicted survival, in a square for each title, horizon and style."""
-    columns = 3 if len(panels) <= 9 else 4
+    columns = 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3
     rows = -(-len(panels) // columns)
     columns = min(columns, len(panels))
     side = min(WIDE / columns, 2.8)
@@ -77,4 +77,4 @@ def calibration(
         slope = horizon.calibration_slope
         text = wording.with_interval(slope, ".2f").replace("95% CI ", "")
         text = "not estimable" if slope.value is None else text
-        axes.set_title(f"{label(title, 26)}\nSlope {text}", fontweight="normal", fontsize=7.5)
+        axes.set_title(f"{label(title, 26)}\nSlope {text}", fontweight="normal", fontsize=7)

@@ -12,7 +12,12 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slidesurv.stats.estimates import Estimate
-from slidesurv.validation.summary.discrimination import CLINICAL, WITH_CLINICAL, is_image_model
+from slidesurv.validation.summary.discrimination import (
+    CLINICAL,
+    CLINICAL_PART,
+    WITH_CLINICAL,
+    is_image_model,
+)
 
 #: A journal's two columns and one, in inches.
 WIDE, NARROW = 7.0, 3.5
@@ -71,7 +76,7 @@ def label(text: str, width: int = 28, lines: int = 1) -> str:
 
 def model_style(name: str, models: Sequence[str]) -> dict[str, Any]:
     """One colour and shape for a model in all charts. With covariates its marker is hollow."""
-    if name == CLINICAL:
+    if name in (CLINICAL, CLINICAL_PART):
         return {"color": "black", "marker": "X"}
     base = name.removesuffix(WITH_CLINICAL)
     images = [each for each in models if is_image_model(each)]

@@ -44,7 +44,7 @@ def _cohort(summary: Summary) -> str:
     if (follow_up := cohort.median_follow_up.value) is not None:
         text += f", with a median follow-up of {clock(summary.results.cohort).time(follow_up)}"
     if left_out := sum(cohort.excluded_patients.values()):
-        text += f"; {left_out:,} more {'was' if left_out == 1 else 'were'} excluded"
+        text += f", after excluding {counted(left_out, 'patient')}"
     few = " With so few events, every estimate is rough." if cohort.events < _FEW_EVENTS else ""
     return f"{text}.{few}"
 
@@ -106,9 +106,9 @@ def _added_value(summary: Summary) -> str:
     if adjusted:
         ratio = adjusted.hazard_ratio
         sentences.append(
-            f"Adjusted for {'them' if sentences else covariates}, the hazard ratio per standard "
-            f"deviation of risk is {with_interval(ratio, '.2f')}"
-            + (", so the risk holds information that they lack." if above(ratio, 1) else ".")
+            f"Adjusted for {'the covariates' if sentences else covariates}, the hazard ratio per "
+            f"standard deviation of risk is {with_interval(ratio, '.2f')}"
+            + (", so the risk holds information that they do not." if above(ratio, 1) else ".")
         )
     if not sentences and CLINICAL not in summary.models:
         return "No covariates were given, so this does not show a gain over age, stage or the like."
@@ -146,7 +146,7 @@ def _probabilities(summary: Summary) -> str:
     ratio = horizon.observed_over_expected or Estimate()
     verdict = ""
     if above(ratio, 1) or below(ratio, 1):
-        verdict = f": the model is too {'hopeful' if above(ratio, 1) else 'gloomy'} for this cohort"
+        verdict = f", so the model {'under' if above(ratio, 1) else 'over'}estimates the risk here"
     return (
         f"By {horizon.label}, observed over expected events is {with_interval(ratio, '.2f')}"
         f"{verdict}. The calibration slope is {with_interval(model.calibration_slope, '.2f')}. "

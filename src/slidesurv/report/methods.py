@@ -85,7 +85,10 @@ def _settings(used: Mapping[str, Any]) -> str:
 def _design(summary: Summary) -> str:
     folds, settings = summary.folds, summary.results.settings
     if not folds.cross_validated:
-        return "Predictions were evaluated as they were given, with nothing refitted."
+        return (
+            "Predictions were evaluated as they were given, with nothing refitted. The results "
+            "are a validation only if no model was trained on these patients."
+        )
     count = len(folds.repeats)
     outer = f"{len(folds.repeats[0])} outer folds" + (
         f", repeated {count} times" if count > 1 else ""

@@ -10,10 +10,8 @@ from slidesurv.report.findings import findings
 from slidesurv.report.methods import methods
 from slidesurv.report.page import write_page
 from slidesurv.report.sections import cohort, dropout, hazards, horizons, ranking
-from slidesurv.validation.summary.metrics import to_metrics
+from slidesurv.validation.summary.metrics import METRICS, to_metrics
 from slidesurv.validation.summary.summarise import Summary
-
-METRICS = "metrics.json"
 
 #: In the order of the page. A section with no blocks is left out.
 SECTIONS = (

@@ -183,4 +183,4 @@ def _newton(sets: list[_RiskSets], penalty: Floats) -> CoxFit:
     if (np.abs(step[free]) > 1e-3).any():
         raise NotEstimableError("a predictor separates the outcomes completely")
     log_likelihood = objective(coef) + float(penalty @ coef**2) / 2
-    return CoxFit(coef, np.linalg.inv(information), log_likelihood)
+    return CoxFit(coef, np.asarray(np.linalg.inv(information), np.float64), log_likelihood)

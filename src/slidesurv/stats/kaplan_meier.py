@@ -35,7 +35,7 @@ class Curve:
             return Estimate(reason="no patient followed to this time")
         if not 0 < self.survival[step] < 1:
             return Estimate(float(self.survival[step]), reason="all patients fared alike")
-        return Estimate(*(float(line[step]) for line in (self.survival, self.low, self.high)))
+        return Estimate(float(self.survival[step]), float(self.low[step]), float(self.high[step]))
 
     def median(self) -> Estimate:
         """When the curve first falls to a half, and when its band does (Brookmeyer-Crowley)."""

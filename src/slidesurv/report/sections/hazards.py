@@ -34,7 +34,12 @@ def hazards_section(summary: Summary) -> Section:
     for name, model in summary.models.items():
         row = {"Model": model_name(name), **_effect(model.per_sd)}
         rows.append(
-            row | (_effect(model.adjusted_per_sd, ", adjusted") if model.adjusted_per_sd else {})
+            row
+            | (
+                _effect(model.adjusted_per_sd, " (with covariates)")
+                if model.adjusted_per_sd
+                else {}
+            )
         )
     main = summary.models[summary.main_model]
     caption = f"With 95% intervals. {_PROPORTIONAL}"
@@ -76,7 +81,7 @@ def _cut_points(summary: Summary) -> str:
         others = wording.listing([model_name(name) for name in cut_here])
         text += f"; for {others} they are {thirds}." if cut_here else "."
     elif results.settings.cut_points == "test":
-        text = f"Risk groups are {thirds}, as in the paper."
+        text = f"Risk groups are {thirds}, as in the MHAttnSurv paper."
     else:
         text = "Risk groups are cut at the tertiles of each fold's training patients."
     if len(summary.folds.repeats) > 1:
@@ -86,7 +91,7 @@ def _cut_points(summary: Summary) -> str:
 
 def _tests(summary: Summary) -> Table:
     cross_validated = summary.folds.cross_validated
-    trend, plain = ("corrected", "paper's test") if cross_validated else ("1 df", "all groups")
+    trend, plain = ("corrected", "uncorrected") if cross_validated else ("1 df", "all groups")
     rows: list[dict[str, Cell | str]] = []
     for name, model in summary.models.items():
         risk = model.risk_groups
@@ -101,7 +106,7 @@ def _tests(summary: Summary) -> Table:
     caption = "With 95% intervals."
     if cross_validated:
         caption += (
-            " The hazard ratio and the trend test allow for retraining. The paper's test does not: "
+            " The hazard ratio and the trend test allow for retraining. The plain test does not: "
             "on pure noise it falls below 0.05 about twice as often as it should."
         )
     return Table("risk-group-tests", "Separation of the risk groups", caption, rows)

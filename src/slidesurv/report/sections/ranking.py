@@ -11,9 +11,9 @@ from slidesurv.validation.summary.discrimination import Comparison
 from slidesurv.validation.summary.summarise import Summary
 
 CORRECTED = (
-    "The interval and first p-value are from the corrected resampled t-test; Holm's adjustment "
-    "for the rows of this table applies to the second. The paper's paired t-test ignores that "
-    "folds share training patients, and so is too ready to find a difference."
+    "The interval and the first two p-values are from the corrected resampled t-test; Holm's also "
+    "allows for the number of comparisons. The plain paired t-test of the MHAttnSurv paper ignores "
+    "that folds share training patients, and finds differences too readily."
 )
 
 
@@ -76,16 +76,21 @@ def shortcuts_section(summary: Summary) -> Section:
     return Section("Site and specimen effects", blocks if rows else [])
 
 
+def pair_name(comparison: Comparison) -> str:
+    model, reference = model_name(comparison.model), model_name(comparison.reference)
+    return f"({model}) − {reference}" if comparison.is_added_value else f"{model} − {reference}"
+
+
 def difference_row(comparison: Comparison, *, cross_validated: bool) -> dict[str, Cell | str]:
     difference = comparison.difference
     row: dict[str, Cell | str] = {
-        "Comparison": f"{model_name(comparison.model)} − {model_name(comparison.reference)}",
+        "Comparison": pair_name(comparison),
         "Difference in c-index": estimate_cell(difference, "+.3f"),
         "p, corrected" if cross_validated else "p": p_cell(difference.p, difference.reason),
         "p, Holm": p_cell(comparison.p_holm, difference.reason),
     }
     if cross_validated:
-        row["p, paper's test"] = p_cell(comparison.p_uncorrected, difference.reason)
+        row["p, plain t-test"] = p_cell(comparison.p_uncorrected, difference.reason)
     return row
 
 

@@ -16,6 +16,8 @@ from slidesurv.validation.summary.folds import Fold, Folds
 
 CLINICAL = "clinical"
 WITH_CLINICAL = "+clinical"
+#: The covariates' share of a combined model's risk, as ``predict`` gives it.
+CLINICAL_PART = "clinical_risk"
 
 
 @dataclass(frozen=True)
@@ -46,7 +48,7 @@ class Comparison:
 
 
 def is_image_model(name: str) -> bool:
-    return name != CLINICAL and not name.endswith(WITH_CLINICAL)
+    return name not in (CLINICAL, CLINICAL_PART) and not name.endswith(WITH_CLINICAL)
 
 
 def main_model(names: Sequence[str]) -> str:

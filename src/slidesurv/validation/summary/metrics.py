@@ -8,6 +8,7 @@ from slidesurv.stats.estimates import Estimate
 from slidesurv.stats.kaplan_meier import Curve
 from slidesurv.validation.summary.summarise import Summary
 
+METRICS = "metrics.json"
 FORMAT_VERSION = 1
 NOT_ESTIMABLE = "not estimable"
 
@@ -27,7 +28,7 @@ def to_metrics(summary: Summary) -> dict[str, Any]:
         "uno_truncation": summary.uno_truncation,
         "notes": summary.results.notes,
     }
-    return _plain(content)
+    return plain(content)
 
 
 def flatten(name: str, estimate: Estimate) -> dict[str, Any]:
@@ -51,17 +52,18 @@ def unflatten(name: str, flat: Mapping[str, Any]) -> Estimate:
     return Estimate(flat[name], low, high, flat.get(f"{name}_se"), flat.get(f"{name}_p"), reason)
 
 
-def _plain(content: Any) -> Any:
+def plain(content: Any) -> Any:
+    """Results as JSON values, without what does not apply."""
     if is_dataclass(content):
         content = {field.name: getattr(content, field.name) for field in fields(content)}
     if isinstance(content, tuple):
-        return [_plain(item) for item in content]
+        return [plain(item) for item in content]
     if not isinstance(content, Mapping):
         return content
-    plain: dict[str, Any] = {}
+    flat: dict[str, Any] = {}
     for name, value in content.items():
         if isinstance(value, Estimate):
-            plain |= flatten(name, value)
+            flat |= flatten(name, value)
         elif value is not None and not isinstance(value, Curve):
-            plain[name] = _plain(value)
-    return plain
+            flat[name] = plain(value)
+    return flat

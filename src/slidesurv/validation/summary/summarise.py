@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from slidesurv.execution import Advance
 from slidesurv.stats.arrays import Floats
 from slidesurv.stats.calibration import log_cumulative_hazard
 from slidesurv.stats.concordance import uno
@@ -70,7 +71,7 @@ class Summary:
         return next(iter(self.models))
 
 
-def summarise(results: StudyResults) -> Summary:
+def summarise(results: StudyResults, advance: Advance = lambda models: None) -> Summary:
     """Compute what can be computed. Anything else is an ``Estimate`` with only a reason."""
     folds, predictions = align(results.predictions, results.cohort)
     main = discrimination.main_model(list(predictions))
@@ -85,6 +86,7 @@ def summarise(results: StudyResults) -> Summary:
         models[name], averages[name] = _model(
             name, predicted, results, averager, points, truncation, null
         )
+        advance(1)
     return Summary(
         results,
         folds,

@@ -101,7 +101,8 @@ def at_horizon(
         area = ranking_until(averager, predictions.risk, auc, point.time)
     if point.withheld or np.isnan(survival).all():
         none = Estimate(reason=point.withheld or "no predicted probabilities for this time")
-        return AtHorizon(point.label, area, *[none] * 4, None if folds.cross_validated else none)
+        ratio = None if folds.cross_validated else none
+        return AtHorizon(point.label, area, none, none, none, none, ratio)
 
     @or_reason
     def judged(

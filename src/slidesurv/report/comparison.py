@@ -1,0 +1,91 @@
+"""The page that sets several cohorts side by side: the paper's Table 2."""
+
+from collections.abc import Mapping
+from functools import partial
+
+from slidesurv.report import charts
+from slidesurv.report.blocks import Cell, Chart, Section, Table, estimate_cell
+from slidesurv.report.drawing import label, model_style
+from slidesurv.report.findings import direction
+from slidesurv.report.sections.ranking import CORRECTED, difference_row, pair_name
+from slidesurv.report.wording import counted, model_name, p_phrase, with_interval
+from slidesurv.stats.estimates import Estimate
+from slidesurv.validation.summary.cohorts import Column
+
+ALL = "ALL"
+
+_NOT_RUN = Estimate(reason="not in this study")
+
+
+def side_by_side(columns: Mapping[str, Column]) -> Table:
+    """A row for each model and difference, and a column for each study and for ``ALL``."""
+    rows: list[dict[str, Cell | str | int]] = [
+        {
+            "Model": count.capitalize(),
+            **{name: getattr(each, count) for name, each in columns.items()},
+        }
+        for count in ("patients", "events")
+    ]
+    for model in columns[ALL].c_indices:
+        scores = {name: each.c_indices.get(model, _NOT_RUN) for name, each in columns.items()}
+        rows.append({"Model": model_name(model)} | {n: estimate_cell(e) for n, e in scores.items()})
+    for pair, overall in columns[ALL].comparisons.items():
+        rows.append({"Model": pair_name(overall)})
+        for name, each in columns.items():
+            found = each.comparisons.get(pair)
+            rows[-1][name] = estimate_cell(found.difference if found else _NOT_RUN, "+.3f")
+    caption = (
+        "Harrell's c-index and its differences, with 95% intervals. ALL is the plain mean of the "
+        "cohorts; its intervals describe these cohorts, and not other diseases."
+    )
+    return Table("comparison", "C-index by model and cohort", caption, rows)
+
+
+def comparison_sections(columns: Mapping[str, Column], *, cross_validated: bool) -> list[Section]:
+    models = list(columns[ALL].c_indices)
+    lines = [
+        charts.Series(
+            model_name(model),
+            [column.c_indices.get(model, _NOT_RUN) for column in columns.values()],
+            model_style(model, models) | {"linestyle": ""},
+        )
+        for model in models
+    ]
+    ticks = [label(name, max(80 // len(columns), 4), 2) for name in columns]
+    draw = partial(
+        charts.profiles, panels={"": lines}, ticks=ticks, axis="Cohort", measure="C-index"
+    )
+    caption = "Bars are 95% intervals, and the dotted line is chance."
+    tests = [
+        {"Cohort": name, **difference_row(comparison, cross_validated=cross_validated)}
+        for name, column in ({ALL: columns[ALL]} | dict(columns)).items()
+        for comparison in column.comparisons.values()
+    ]
+    how = f"{CORRECTED} " if cross_validated else ""
+    how += "Holm's adjustment is within a cohort. For ALL, the cohorts' variances are summed."
+    return [
+        Section(
+            "C-index",
+            [side_by_side(columns), Chart("comparison", "C-index by cohort", caption, draw)],
+        ),
+        Section(
+            "Tests", [Table("tests", "Differences between models", how, tests)] if tests else []
+        ),
+    ]
+
+
+def comparison_findings(columns: Mapping[str, Column]) -> list[str]:
+    overall = columns[ALL]
+    main, c_index = next(iter(overall.c_indices.items()))
+    sentences = [
+        f"Over {counted(len(columns) - 1, 'cohort')}, the mean c-index of {model_name(main)} is "
+        f"{with_interval(c_index)}."
+    ]
+    verbs = {1: "is better than", 0: "is not clearly different from", -1: "is worse than"}
+    sentences += [
+        f"{model_name(each.model)} {verbs[direction(each)]} {model_name(each.reference)}: "
+        f"{with_interval(each.difference, '+.3f')}, Holm's {p_phrase(each.p_holm)}."
+        for each in overall.comparisons.values()
+        if each.p_holm is not None and each.model.startswith(main)
+    ]
+    return sentences
