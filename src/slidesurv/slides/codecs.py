@@ -30,7 +30,9 @@ def jpeg_opening(tables: bytes | None, *, rgb: bool) -> bytes:
 def decode_jpeg(stream: bytes, size: Size, reduction: int) -> Pixels:
     """Decode a stream of at most ``size``, shrinking it inside the inverse cosine transform."""
     try:
-        height, width, _, _ = simplejpeg.decode_jpeg_header(stream)
+        height, width, _, subsampling = simplejpeg.decode_jpeg_header(stream)
+        if subsampling != "444":  # Only chroma is ever subsampled, whatever the file's tags say.
+            stream = stream.replace(_COMPONENTS_ARE_RGB, b"", 1)
         if width > size[0] or height > size[1]:
             raise DamagedTileError
         width, height = -(-width // reduction), -(-height // reduction)

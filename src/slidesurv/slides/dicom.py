@@ -15,6 +15,7 @@ from pydicom.errors import InvalidDicomError
 
 from slidesurv.errors import InputError
 from slidesurv.slides import codecs
+from slidesurv.slides.discovery import is_dicom
 from slidesurv.slides.levels import Box, Level, Pixels
 from slidesurv.slides.scale import RecordedScale, number
 from slidesurv.slides.slide import Slide, downsample_of, require_within_limits
@@ -77,7 +78,7 @@ def group_series(files: list[Path]) -> tuple[list[list[Path]], dict[Path, str]]:
 def open_dicom(path: Path) -> Slide | None:
     """The series around a file, if it has JPEG frames that fill each level, row by row."""
     given = _instance(path)
-    siblings = [other for other in path.parent.iterdir() if other.suffix == path.suffix]
+    siblings = [other for other in path.parent.iterdir() if is_dicom(other)]
     members = [
         member
         for member in map(_instance, siblings)

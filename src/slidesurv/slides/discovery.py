@@ -73,11 +73,11 @@ def find_slides(root: Path, files: Iterable[Path]) -> Discovery:
     reasons = {file: reason for file in files if (reason := _why_unused(file))}
     parts = {file: _data_files(file) for file in files if file not in reasons}
     names = {file: _without_extension(file.relative_to(root)) for file in parts}
-    dicom = [file for file in parts if file.suffix.lower() in DICOM_SUFFIXES]
-    for members in _series(dicom, reasons):
+    in_folder = Counter(file.parent for file in parts)
+    for members in _series([file for file in parts if is_dicom(file)], reasons):
         parts[members[0]] = tuple(sorted(members[1:]))
         folder = members[0].parent
-        if len(members) > 1 and sum(file.parent == folder for file in parts) == len(members):
+        if len(members) > 1 and in_folder[folder] == len(members):
             below = folder.relative_to(root)
             names[members[0]] = below.as_posix() if below.parts else root.resolve().name
     owned = {part for own in parts.values() for part in own}
@@ -93,12 +93,25 @@ def find_slides(root: Path, files: Iterable[Path]) -> Discovery:
     return Discovery(tuple(sorted(slides)), tuple(sorted(excluded)))
 
 
+def is_dicom(file: Path) -> bool:
+    """Archives often export DICOM files with no extension, or named by numbers with dots."""
+    if file.suffix and not file.suffix[1:].isdigit():
+        return file.suffix.lower() in DICOM_SUFFIXES
+    if not file.is_file():
+        return False
+    try:
+        with file.open("rb") as stream:
+            return stream.read(132)[128:] == b"DICM"
+    except OSError:
+        return False
+
+
 def _why_unused(file: Path) -> str | None:
     """The reason, if a file's name or size shows that it is no slide that can be read."""
     suffix = file.suffix.lower()
     if file.name.startswith("."):
         return "is a hidden file, not a slide."
-    if suffix not in SLIDE_SUFFIXES and suffix not in UNREADABLE_FORMATS:
+    if suffix not in SLIDE_SUFFIXES and suffix not in UNREADABLE_FORMATS and not is_dicom(file):
         return "is not a slide, going by its extension."
     if suffix in PLAIN_SUFFIXES | _TIFF_SUFFIXES and (side := _SIDE_IMAGE.search(file.stem)):
         return (
@@ -134,10 +147,11 @@ def _data_files(file: Path) -> tuple[Path, ...]:
             index.read(file, encoding="utf-8-sig")
         except (configparser.Error, UnicodeError):
             return ()  # Opening it gives the reason.
-        named = {value for section in index.values() for value in section.values()}
-        return tuple(
-            sorted(part for part in file.parent.iterdir() if part.name in named - {file.name})
-        )
+        named = {
+            part[key] for part in index.values() for key in part if "file" in key or "image" in key
+        }
+        beside = {file.parent / Path(name).name for name in named}
+        return tuple(sorted(part for part in beside - {file} if part.is_file()))
     return ()
 
 

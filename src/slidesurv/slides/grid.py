@@ -12,7 +12,7 @@ from slidesurv.slides.scale import Scale
 from slidesurv.slides.slide import SCALE_TOLERANCE, Slide
 
 MAX_AREA_MM2 = 15_000
-MAX_GRID_PATCHES = 2_000_000
+MAX_GRID_PATCHES = 1_000_000
 
 
 @dataclass(frozen=True, eq=False)

@@ -129,12 +129,15 @@ class Level:
         scale: tuple[float, float],
         size: Size,
         each: Callable[..., Iterator[None]] = map,
+        *,
+        exact: bool = False,
     ) -> tuple[Pixels, NDArray[np.bool_]]:
         """An image whose pixels each span ``scale`` of this level's, and which of them are damaged.
 
         It is read in chunks, so memory follows ``size`` alone. ``each`` may be a pool's ``map``.
         """
-        reduction = max(r for r in self.rough_reductions if r == 1 or r <= min(scale))
+        reductions = self.exact_reductions if exact else self.rough_reductions
+        reduction = max(r for r in reductions if r == 1 or r <= min(scale))
         left, top, across, down = (value / reduction for value in (*xy, *scale))
         chunk_w = size[0] if self.in_strips else max(1, int(_CHUNK_PIXELS**0.5 / across))
         chunk_h = max(1, int(_CHUNK_PIXELS / (min(chunk_w, size[0]) * across * down)))
@@ -171,6 +174,7 @@ class Level:
             (column * width * ratio, row * height * ratio),
             (ratio * reduction, ratio * reduction),
             (-(-width // reduction), -(-height // reduction)),
+            exact=True,
         )
         if damage.any():
             raise DamagedTileError
@@ -198,11 +202,19 @@ class Level:
 
 def resize(pixels: Pixels, size: Size, out: Pixels | None = None) -> Pixels:
     """Resample by area: each new pixel is the mean of the part of the image that it covers."""
-    if pixels.shape[0] > size[1] and pixels.shape[1] < size[0]:
-        pixels = resize(pixels, (pixels.shape[1], size[1]))  # OpenCV cannot go both ways at once.
-    elif pixels.shape[1] > size[0] and pixels.shape[0] < size[1]:
-        pixels = resize(pixels, (size[0], pixels.shape[0]))
+    height, width = pixels.shape[:2]
+    if width < size[0] or height < size[1]:
+        # OpenCV's own area filter, when it enlarges, takes some pixels from the wrong column.
+        x, y = np.meshgrid(_enlarged(width, size[0]), _enlarged(height, size[1]))
+        pixels = np.asarray(cv2.remap(pixels, x, y, cv2.INTER_LINEAR))
     return np.asarray(cv2.resize(pixels, size, out, interpolation=cv2.INTER_AREA))
+
+
+def _enlarged(old: int, new: int) -> NDArray[np.float32]:
+    """Where to interpolate so that a new pixel mixes the two old ones under it by area."""
+    new = max(old, new)
+    first, into = np.divmod(np.arange(new) * old, new)
+    return (first + np.maximum(into + old - new, 0) / old).astype(np.float32)
 
 
 def _touched(start: float, length: float, step: float, end: float) -> range:

@@ -142,14 +142,15 @@ def _view(grid: Grid, level: Level, threads: int) -> tuple[Pixels, NDArray[np.bo
             pool.map if threads > 1 else map,
         )
     shape = grid.rows, SQUARES, grid.columns, SQUARES
-    return image.reshape(*shape, 3), damage.reshape(shape).any(axis=(1, 3))
+    return image.reshape(*shape, 3), np.asarray(damage.reshape(shape).any(axis=(1, 3)))
 
 
 def _probe(grid: Grid) -> Pixels:
     """The squares of a few patches from all over the slide, which tell the colour of its glass."""
-    side = 2 if grid.level.in_strips else int(_GLASS_PROBES**0.5)
+    count = min(max(grid.rows * grid.columns // 32, 4), _GLASS_PROBES)
+    side = 2 if grid.level.in_strips else int(count**0.5)
     rows = np.unique(np.linspace(0, grid.rows - 1, side, dtype=np.int64))
-    columns = np.unique(np.linspace(0, grid.columns - 1, _GLASS_PROBES // side, dtype=np.int64))
+    columns = np.unique(np.linspace(0, grid.columns - 1, count // side, dtype=np.int64))
     cells = [np.array([[column, row]]) for row in rows for column in columns]
     return np.concatenate([_cut_out(grid, cell, SQUARES)[0] for cell in cells])
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -70,11 +71,7 @@ def downsample_of(size: Size, level0_size: Size) -> float:
     """A level's factor. It is a whole number where only a cut or padded pixel says otherwise."""
     sides = list(zip(level0_size, size, strict=True))
     ratio = sum(whole / part for whole, part in sides) / 2
-    for factor in (
-        2 ** round(ratio).bit_length(),
-        2 ** (round(ratio).bit_length() - 1),
-        round(ratio),
-    ):
+    for factor in (2 ** round(math.log2(ratio)), round(ratio)):
         if factor >= 1 and all(abs(whole / factor - part) < 1 for whole, part in sides):
             return float(factor)
     return ratio

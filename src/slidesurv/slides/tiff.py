@@ -18,18 +18,10 @@ from slidesurv.slides.tiff_tiles import PageTiles
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 
 _MAX_PAGES = 256
-_SIDE_IMAGE = re.compile(r"(?:^|\n|<ImageType>)(label|macro|overview|thumbnail)\b", re.IGNORECASE)
-_MICROMETRES = {
-    "nm": 1e-3,
-    "µm": 1,
-    "μm": 1,
-    "um": 1,
-    "mm": 1e3,
-    "cm": 1e4,
-    "m": 1e6,
-    "inch": 25400,
-}
-_MICROMETRES |= {"micron": 1, "microns": 1, r"\u00B5m": 1}  # As ImageJ writes it.
+# How a page's description, or the whole of its OME name, says that it is not the scan.
+_SIDE_IMAGE = re.compile(r"(?i)(?:^|\n|<ImageType>)(label|macro|overview|thumbnail)( image)?\b")
+_MICROMETRES = {"nm": 1e-3, "mm": 1e3, "cm": 1e4, "m": 1e6, "inch": 25400.0}
+_MICROMETRES |= dict.fromkeys(["µm", "μm", "um", "micron", "microns", r"\u00B5m"], 1.0)
 _RESOLUTION_UNITS = {2: "inch", 3: "cm", 4: "mm", 5: "um"}
 
 # tifffile logs what it skips in a damaged file. Whatever matters is raised as an error here.
@@ -49,7 +41,7 @@ def open_tiff(path: Path) -> Slide:
         aperio = pages[0].description.startswith("Aperio")
         images = _ome_images(tiff)
         named_aside = {
-            ifd for ifd, image in images.items() if _SIDE_IMAGE.match(image.get("Name", ""))
+            ifd for ifd, image in images.items() if _SIDE_IMAGE.fullmatch(image.get("Name", ""))
         }
         pages = [
             page

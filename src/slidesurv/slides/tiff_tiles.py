@@ -42,6 +42,8 @@ class PageTiles:
         )
         require_within_limits(file.path, self.size, self.tile_size)
         self._require_brightfield(len(pages))
+        self._stored_type = np.dtype(page.dtype).newbyteorder(page.parent.byteorder)
+        self._palette = page.colormap if page.photometric == PHOTOMETRIC.PALETTE else None
         deepest = 2**page.bitspersample - 1
         stated = white or int(np.max(page.tags.valueof("MaxSampleValue", 0)))
         self._white = stated if 255 <= stated < deepest else deepest
@@ -55,7 +57,8 @@ class PageTiles:
     def level(self, downsample: float, finer: Level | None) -> Level:
         page, size = self._page, self.tile_size
         simple = len(self._offsets) == 1 and self._white == 255 and page.samplesperpixel == 3
-        exact = rough = codecs.REDUCTIONS[:1]
+        exact: tuple[int, ...] = (1,)
+        rough = exact
         unpack: Callable[[bytes, int], Pixels] | None = None
         if simple and page.compression == COMPRESSION.JPEG:
             opening = codecs.jpeg_opening(page.jpegtables, rgb=page.photometric == PHOTOMETRIC.RGB)
@@ -149,9 +152,8 @@ class PageTiles:
             data = self._file.read(offsets.item(row, column), length, self.tile_size)
             try:
                 if self._raw:
-                    stored = np.frombuffer(data, page.dtype).reshape(
-                        -1, self.size[0], page.shaped[-1]
-                    )
+                    values = np.frombuffer(data, self._stored_type).astype(page.dtype, copy=False)
+                    stored = values.reshape(-1, self.size[0], page.shaped[-1])
                 else:
                     index = row * offsets.shape[1] + column
                     stored = np.asarray(page.decode(data, index, jpegtables=page.jpegtables)[0])[0]
@@ -159,8 +161,8 @@ class PageTiles:
                 raise DamagedTileError from error
             planes.append(stored)
         samples = planes[0] if len(planes) == 1 else cv2.merge(planes)
-        if page.photometric == PHOTOMETRIC.PALETTE and page.colormap is not None:
-            return codecs.as_rgb(page.colormap.T[samples[..., 0]])
+        if self._palette is not None:
+            return codecs.as_rgb(self._palette.T[planes[0][..., 0]])
         if page.extrasamples[:1] == (EXTRASAMPLE.UNSPECIFIED,) and samples.shape[2] in (2, 4):
             samples = np.ascontiguousarray(samples[..., :-1])
         premultiplied = EXTRASAMPLE.ASSOCALPHA in page.extrasamples

@@ -147,7 +147,8 @@ def _claim(folder: Path, record: dict[str, object], *, overwrite: bool) -> None:
     if not path.exists():
         if (folder / "slides").exists() or (folder / "outcomes.csv").exists():
             raise InputError(
-                f"{folder}: holds slides or outcomes that were not simulated.\nChoose another --out."
+                f"{folder}: holds slides or outcomes that were not simulated.\n"
+                "Choose another --out."
             )
     elif (earlier := json.loads(path.read_bytes())) != record:
         if not overwrite:
@@ -165,7 +166,6 @@ def _claim(folder: Path, record: dict[str, object], *, overwrite: bool) -> None:
 
 
 def _write_slide(folder: Path, scan: _Scan) -> None:
-    cv2.setNumThreads(1)  # Each core has a slide of its own.
     rng = np.random.default_rng(scan.seed)
     layout = draw_layout(rng, scan.planted_share)
     # A 40× scan is drawn at 20× and enlarged, which takes a quarter of the time.
