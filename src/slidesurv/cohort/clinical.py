@@ -1,5 +1,6 @@
 """What else a table says of patients: covariates, hospitals, groups, and their slides' scale."""
 
+import unicodedata
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
@@ -144,7 +145,7 @@ def _one_spelling(texts: pd.Series, preferred: Collection[str] = ()) -> pd.Serie
     """Male and male are one category, spelled as preferred or else as is most common."""
 
     def form(text: str) -> str:
-        return " ".join(text.casefold().split())
+        return " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
 
     counts = texts.value_counts().sort_index().sort_values(kind="stable")
     spelling = {form(text): text for text in (*counts.index, *preferred)}

@@ -1,6 +1,7 @@
 """Which values of a status column mean that the event was observed."""
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterable, Sequence
 
 import pandas as pd
@@ -62,7 +63,8 @@ def word_meaning(text: str, endpoint: str | None) -> bool | None:
 
 
 def _canonical(text: str) -> str:
-    return re.sub(r"^\+?0*(\d+)([.,]0*)?$", r"\1", " ".join(text.casefold().split()))
+    words = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).rstrip(".")
+    return re.sub(r"^\+?0*(\d+)([.,]0*)?$", r"\1", words)
 
 
 def _as_told(

@@ -33,15 +33,18 @@ def write_excluded(excluded: Iterable[Exclusion], folder: Path) -> None:
 def require_replaceable(cohort: Cohort, folder: Path) -> None:
     """Refuse a folder that lists another cohort."""
     path = folder / COHORT_FILE
-    if not path.exists():
-        return
+    if path.exists() and files.file_digest(path) != csv_digest(_patients(cohort)):
+        raise InputError(
+            f"{path}: lists another cohort.\n"
+            "Add --overwrite to replace it, or choose another --out."
+        )
+
+
+def csv_digest(table: pd.DataFrame) -> str:
+    """The digest that a table's file would have."""
     with TemporaryDirectory() as scratch:
-        files.write_csv(Path(scratch, COHORT_FILE), _patients(cohort))
-        if files.file_digest(Path(scratch, COHORT_FILE)) != files.file_digest(path):
-            raise InputError(
-                f"{path}: lists another cohort.\n"
-                "Add --overwrite to replace it, or choose another --out."
-            )
+        files.write_csv(path := Path(scratch, "table.csv"), table)
+        return files.file_digest(path)
 
 
 def _patients(cohort: Cohort) -> pd.DataFrame:

@@ -56,7 +56,8 @@ def read_roster(table: Table, settings: Settings, findings: Findings) -> Roster:
     column = table.id_column(settings)
     slide_column = table.spelled(headers.SLIDE_HEADERS, "Head the column of slides slide_id.")
     patients = table[column][table[column] != ""]
-    how = f'"{column}"'
+    spelling = {_same_text(text): text for text in sorted(patients.unique())}
+    patients, how = patients.map(lambda text: spelling[_same_text(text)]), f'"{column}"'
     if column == slide_column:
         patients = patients.map(_stem)
         patients = patients.map(lambda slide: _by_pattern(slide, settings) or slide)

@@ -26,7 +26,10 @@ _SPREADSHEET_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SNIFFED_LINES = 100
 _SNIFFED_CHARACTERS = 100_000
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
-_CELL_ADDRESS = re.compile(rb"""\sr\s*=\s*["']([A-Za-z]*)(\d+)["']""")
+#: The address of a cell or row with content. Those with only a format end in "/>".
+_ADDRESS = re.compile(
+    rb"""r\s*=\s*["']([A-Za-z]{0,9})(\d{1,12})["'][^<>]*+(?<!/)>(?=\s*<[^<>]*+(?<!/)>)"""
+)
 _RESAVE = "Save the table as CSV, TSV, Excel (.xlsx) or Parquet."
 
 
@@ -142,15 +145,14 @@ def _require_small_xlsx(path: Path, content: bytes) -> None:
         _require_small(path, size=sum(member.file_size for member in archive.infolist()))
         for member in archive.infolist():
             xml = archive.read(member)
-            if b"sheetData" not in xml:
+            if b"sheetData" not in xml or not (found := _ADDRESS.findall(xml)):
                 continue
-            height, last_letters = 0, (0, b"")
-            # Cells that hold only a format end in "/>", and the reader skips them.
-            for tag in re.finditer(rb"<(?:\w+:)?(?:c|row)\s[^<>]*(?<!/)>(?=\s*<[^>]*[^/]>)", xml):
-                if address := _CELL_ADDRESS.search(tag[0]):
-                    height = max(height, int(address[2]))
-                    last_letters = max(last_letters, (len(address[1]), address[1].upper()))
-            width = sum((c - 64) * 26**i for i, c in enumerate(reversed(last_letters[1][:9])))
+            columns, rows = map(set, zip(*found, strict=True))
+            last = max(columns, key=lambda letters: (len(letters), letters.upper())).upper()
+            width = sum((letter - 64) * 26**place for place, letter in enumerate(reversed(last)))
+            # Cells need not have addresses.
+            width = width or max(row.count(b"<c") for row in xml.split(b"<row"))
+            height = max(map(int, rows))
             _require_small(path, rows=height, cells=height * width)
 
 

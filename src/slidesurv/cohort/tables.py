@@ -222,6 +222,6 @@ def _not_data(row: Sequence[Any], header: list[str]) -> str | None:
         return None
     if _SUMMARY.fullmatch(first) and first.upper() not in ("MAX", "MIN"):  # These are names too.
         return f'a summary ("{first}")'
-    if second is None and len(header) > 1 and (first.count(" ") > 1 or first[0] in "#*"):
+    if second is None and len(header) > 1 and (first.count(" ") > 1 or first[0] in "#*`"):
         return "a note"
     return "the header again" if first in header[:2] and _texts(row) == header else None

@@ -1,0 +1,1 @@
+"""TCGA slides and outcomes from the Genomic Data Commons (GDC)."""
