@@ -66,9 +66,9 @@ def our_rate(data: TrainingData, device: torch.device, steps: int, models: int) 
     everyone = np.arange(PATIENTS)
 
     def train(count: int) -> None:
-        candidate = Candidate(0.5, PATCHES, 6e-5, 0.0, count)
+        candidate = Candidate(0.5, BATCH, PATCHES, count, 6e-5, time_noise=0.0)
         jobs = [
-            Job(METHODS["mhattnsurv"], candidate, everyone, everyone[:0], BATCH, 5.0, seed)
+            Job(METHODS["mhattnsurv"], candidate, everyone, everyone[:0], PATIENTS, seed)
             for seed in range(models)
         ]
         train_members(jobs, data, Settings(), device)

@@ -66,6 +66,7 @@ RECIPES: dict[str, dict[str, Any]] = {
     "default": {},
     "paper": {
         "tissue": "purple",
+        "batch_patients": 64,
         "train_patches": 32,
         "learning_rate": 6e-5,
         "epochs": 4000,
@@ -73,8 +74,9 @@ RECIPES: dict[str, dict[str, Any]] = {
         "validate_epochs": 100,
         "dropout": (0.0, 0.2, 0.5, 0.8, 0.95),
         "weight_decay": 0.0,
+        "adam_beta2": 0.999,
+        "time_noise": 0.0,
         "standardise": False,
-        "key_init": "uniform",
         "risk_init": "uniform",
         "ties": "breslow",
         "test_patches": 1000,
@@ -187,10 +189,16 @@ class Settings(BaseModel):
     )
     inner_folds: FoldCount = option(G.TRAINING, 4, "Folds that choose settings; ensemble size.")
     heads: PositiveInt = option(G.TRAINING, 8, "Attention heads of MHAttnSurv.")
-    batch_patients: Annotated[int, Field(ge=2)] = option(G.TRAINING, 64, "Patients per step.")
+    batch_patients: Annotated[int, Field(ge=2)] | None = option(
+        G.TRAINING, None, "Patients per step: the risk set of the Cox loss."
+    )
     train_patches: PositiveInt | None = option(G.TRAINING, None, "Patches per patient per step.")
     learning_rate: PositiveFloat | None = option(G.TRAINING, None, "Adam's first learning rate.")
     weight_decay: NonNegativeFloat | None = option(G.TRAINING, None, "Decoupled weight decay.")
+    adam_beta2: Rate = option(G.TRAINING, 0.99, "How slowly Adam forgets squared gradients.")
+    time_noise: NonNegativeFloat | None = option(
+        G.TRAINING, None, "Gaussian noise on the ranks of training times, which run from 0 to 1."
+    )
     dropout: Several[Rate] = option(
         G.TRAINING, (), "Dropout rates a,b on the pooled vector; inner folds choose among them."
     )

@@ -27,8 +27,8 @@ def cohort(tmp_path_factory):
 
 
 def job(name="mhattnsurv", seed=0, **candidate):
-    candidate = replace(Candidate(0.2, 8, 3e-3, 0.01, 40), **candidate)
-    return Job(METHODS[name], candidate, np.arange(45), np.arange(45, 60), 16, 3.0, seed)
+    candidate = replace(Candidate(0.2, 15, 8, 40, 3e-3, 0.01), **candidate)
+    return Job(METHODS[name], candidate, np.arange(45), np.arange(45, 60), 45, seed)
 
 
 def scores_of(jobs, cohort, device=CPU, **settings):

@@ -18,7 +18,7 @@ from slidesurv.settings import Settings
 from slidesurv.training.ensemble import Ensemble, join_members
 from slidesurv.training.loop import Job, TrainingData, repeatable, train_members
 from slidesurv.training.member import score
-from slidesurv.training.methods import Candidate, Method
+from slidesurv.training.methods import Candidate, CohortSize, Method
 from slidesurv.training.partitions import Partition
 from slidesurv.training.sampling import seed_of
 from slidesurv.training.workbench import Workbench
@@ -75,13 +75,14 @@ def train_all(
     ``checkpoints`` must be a folder for these data and settings alone.
     """
     inner = settings.inner_folds
-    mean_patients = np.mean([len(part.train) for part in partitions]) * (inner - 1) / inner
-    steps_per_epoch = max(1.0, round(float(mean_patients) / settings.batch_patients, 6))
+    bank = bench.data.bank
+    patients = float(np.mean([len(part.train) for part in partitions])) * (inner - 1) / inner
+    size = CohortSize(bank.width, int(np.median(bank.sizes)), round(patients, 6))
     orders: dict[tuple[str, str], list[list[_Order]]] = {}
     for method, partition in product(bench.methods, partitions):
         orders[method.name, partition.name] = [
-            list(_orders(method, candidate, partition, steps_per_epoch, settings, checkpoints))
-            for candidate in method.candidates(settings, steps_per_epoch)
+            list(_orders(method, candidate, partition, size, settings, checkpoints))
+            for candidate in method.candidates(settings, size)
         ]
     everything = [order for groups in orders.values() for group in groups for order in group]
     _carry_out([order for order in everything if not order.path.exists()], bench, settings, label)
@@ -94,18 +95,16 @@ def _orders(
     method: Method,
     candidate: Candidate,
     partition: Partition,
-    steps_per_epoch: float,
+    size: CohortSize,
     settings: Settings,
     checkpoints: Path,
 ) -> Iterator[_Order]:
-    fewest = len(partition.train) - np.bincount(partition.inner_fold).max()
-    batch = int(min(settings.batch_patients, fewest))
     for fold in range(settings.inner_folds):
         held = partition.inner_fold == fold
         # Candidates share a seed, so that they differ by their settings and not by luck.
         seed = seed_of(settings.seed, method.name, partition.name, fold)
         train, held_out = partition.train[~held], partition.train[held]
-        job = Job(method, candidate, train, held_out, batch, steps_per_epoch, seed)
+        job = Job(method, candidate, train, held_out, size.patients, seed)
         name = files.digest([repr(job.shape), candidate.dropout, seed, train.tolist()])[:24]
         yield _Order(job, partition, checkpoints.absolute() / f"{name}.safetensors")
 

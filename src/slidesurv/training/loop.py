@@ -51,15 +51,19 @@ class Job:
     candidate: Candidate
     train: Rows
     held_out: Rows
-    batch_patients: int
-    steps_per_epoch: float
+    #: How many patients make an epoch. It is the same for a whole study, so that jobs can stack.
+    epoch_patients: float
     seed: int
+
+    @property
+    def batch_patients(self) -> int:
+        return min(self.candidate.batch_patients, len(self.train))
 
     @property
     def shape(self) -> tuple[object, ...]:
         """Jobs of one shape can be trained as a stack."""
         schedule = replace(self.candidate, dropout=0.0)
-        return self.method.name, schedule, self.batch_patients, self.steps_per_epoch
+        return self.method.name, schedule, self.batch_patients, self.epoch_patients
 
 
 def train_members(
@@ -77,6 +81,7 @@ def train_members(
     optimiser = torch.optim.AdamW(
         stack.parameters(),
         lr=candidate.learning_rate,
+        betas=(0.9, settings.adam_beta2),
         weight_decay=candidate.weight_decay,
         fused=device.type in ("cpu", "cuda"),
     )
@@ -128,7 +133,7 @@ def repeatable() -> Iterator[None]:
 
 
 def _steps(epochs: int | None, job: Job) -> int:
-    return max(1, round(epochs * job.steps_per_epoch)) if epochs else 0
+    return job.candidate.steps_in(epochs, job.epoch_patients) if epochs else 0
 
 
 def _new_member(job: Job, bank: Bank, settings: Settings) -> Member:
@@ -151,24 +156,10 @@ def _batches(
     bank, device, graph = data.bank, members[0].mean.device, jobs[0].method.hops > 0
     mean = torch.stack([member.mean for member in members])[:, None, None]
     scale = torch.stack([member.scale for member in members])[:, None, None]
-    # Ranks give the same loss as times, and survive a device that has no double precision.
-    ranks = np.unique(data.time, return_inverse=True)[1]
-    streams = [
-        training_blocks(
-            bank,
-            job.train,
-            batch=job.batch_patients,
-            patches=job.candidate.train_patches,
-            regions=graph,
-            seed=seed_of(job.seed, "batches"),
-        )
-        for job in jobs
-    ]
+    streams = [_blocks(job, data) for job in jobs]
     for blocks in zip(*streams, strict=True):
-        patients, rows = (np.stack(part, axis=1) for part in zip(*blocks, strict=True))
-        on_device = (
-            torch.from_numpy(a).to(device) for a in (ranks[patients], data.event[patients])
-        )
+        rows, *outcomes = (np.stack(part, axis=1) for part in zip(*blocks, strict=True))
+        on_device = (torch.from_numpy(part).to(device) for part in outcomes)
         for chosen, features, time, event in zip(
             rows, bank.take_each(rows, device), *on_device, strict=True
         ):
@@ -181,6 +172,23 @@ def _batches(
                 time,
                 event,
             )
+
+
+def _blocks(job: Job, data: TrainingData) -> Iterator[tuple[NDArray[Any], ...]]:
+    """One job's rows, times and events, for a block of steps at a time."""
+    # The loss sees only the order of times, so noise on ranks means the same in every cohort.
+    ranks = np.sort(data.time[job.train]).searchsorted(data.time) / len(job.train)
+    noise = np.random.default_rng(seed_of(job.seed, "noise"))
+    for patients, rows in training_blocks(
+        data.bank,
+        job.train,
+        batch=job.batch_patients,
+        patches=job.candidate.train_patches,
+        regions=job.method.hops > 0,
+        seed=seed_of(job.seed, "batches"),
+    ):
+        time = noise.normal(ranks[patients], job.candidate.time_noise)
+        yield rows, time.astype(np.float32), data.event[patients]
 
 
 class _Alone(nn.Module):

@@ -1,7 +1,7 @@
 """The models that can be trained, each with the settings that inner folds choose among."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 
 from torch import nn
 
@@ -14,16 +14,45 @@ from slidesurv.models.mhattnsurv_stacked import StackedMHAttnSurv
 from slidesurv.models.patchgcn import HOPS, PatchGCN
 from slidesurv.settings import Settings
 
+_MOST_EPOCHS = 80
+_FEWEST_STEPS = 100
+
 
 @dataclass(frozen=True)
 class Candidate:
     """One way to train a model. Each field is a setting of the same name, which overrides it."""
 
     dropout: float
+    batch_patients: int
     train_patches: int
-    learning_rate: float
-    weight_decay: float
     steps: int
+    learning_rate: float
+    weight_decay: float = 0.0
+    time_noise: float = 0.1
+
+    def steps_in(self, epochs: int, patients: float) -> int:
+        return round(epochs * max(1.0, patients / self.batch_patients))
+
+
+@dataclass(frozen=True)
+class CohortSize:
+    """What the defaults adapt to. None of it depends on an outcome."""
+
+    width: int
+    median_patches: int
+    #: In the mean inner model's training set.
+    patients: float
+
+    def fit(self, default: Candidate) -> Candidate:
+        """Spend no more on small bags and few patients than they can use."""
+        steps = _MOST_EPOCHS * self.patients / default.batch_patients
+        return replace(
+            default,
+            train_patches=min(default.train_patches, self.median_patches),
+            steps=min(default.steps, max(_FEWEST_STEPS, round(steps))),
+            # Adam moves every weight by about the rate, so a wider sum of them moves further.
+            learning_rate=float(f"{default.learning_rate * (128 / self.width) ** 0.5:.2g}"),
+        )
 
 
 @dataclass(frozen=True)
@@ -39,15 +68,15 @@ class Method:
     #: Joins models and their seeds into one module that trains them faster.
     stack: Callable[..., nn.Module] | None = None
 
-    def candidates(self, settings: Settings, steps_per_epoch: float) -> tuple[Candidate, ...]:
+    def candidates(self, settings: Settings, size: CohortSize) -> tuple[Candidate, ...]:
         """The defaults under the user's settings. Each rate given borrows the nearest default."""
-        given = settings.model_dump(
-            include={"train_patches", "learning_rate", "weight_decay", "steps"}, exclude_none=True
-        )
-        if settings.epochs:
-            given.setdefault("steps", max(1, round(settings.epochs * steps_per_epoch)))
+        names = {field.name for field in fields(Candidate)} - {"dropout"}
+        given = settings.model_dump(include=names, exclude_none=True)
         starts = [self._nearest(rate) for rate in sorted(settings.dropout)] or self.defaults
-        return tuple(dict.fromkeys(replace(start, **given) for start in starts))
+        chosen = [replace(size.fit(start), **given) for start in starts]
+        if settings.epochs and not settings.steps:
+            chosen = [replace(c, steps=c.steps_in(settings.epochs, size.patients)) for c in chosen]
+        return tuple(dict.fromkeys(chosen))
 
     def _nearest(self, rate: float) -> Candidate:
         return replace(min(self.defaults, key=lambda c: abs(c.dropout - rate)), dropout=rate)
@@ -71,7 +100,7 @@ def _baseline(model: Callable[..., nn.Module]) -> Callable[[int, float, Settings
     )
 
 
-_TWO = (Candidate(0.0, 64, 1e-3, 0.0, 200), Candidate(0.8, 16, 5e-4, 0.0, 300))
+_TWO = (Candidate(0.3, 32, 64, 300, 4e-3),)
 METHODS = {
     method.name: method
     for method in (

@@ -6,6 +6,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+from threadpoolctl import threadpool_limits
+
 from slidesurv import execution, files
 from slidesurv.cohort.patients import Cohort
 from slidesurv.encoders.devices import resolve_devices
@@ -64,6 +66,8 @@ def open_workbench(
     count = cores if devices == ("cpu",) else len(devices)
     graphs = any(method.hops for method in methods)
     with (
+        # The statistics' matrices are small: more threads only stall them on a busy machine.
+        threadpool_limits(1, "blas"),
         open_bank(scratch, slide_ids, paths, bags, graphs=graphs, threads=cores) as bank,
         execution.Workers(count if count > 1 else 0) as workers,
     ):
