@@ -78,7 +78,8 @@ def test_patches_fill_the_bounds_at_the_wanted_size(
     [
         ((400, 4000), 0.5, 1.0, "too small for one patch of 224 µm"),
         ((100_000, 80_000), 4.0, 1.0, "400 × 320 mm.*past the limit"),
-        ((100_000, 80_000), 0.25, 0.01, "past the limit"),
+        ((100_000, 80_000), 0.25, 0.05, "past the limit"),
+        ((100_000, 80_000), 0.25, 20, "--patch-mpp 20 .*\n.*not magnification"),
     ],
 )
 def test_a_grid_of_nothing_or_of_too_much_is_refused(size, mpp, patch_mpp, cause):

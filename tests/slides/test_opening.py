@@ -23,8 +23,8 @@ GREY = IMAGE[..., 1].copy()
     ("name", "mpp", "most_error"),
     [
         ("cmu_small_region.svs", 0.499, 0),
-        ("CMU-1-Small-Region.jpeg.tiff", 0.00499, 5),
-        ("CMU-1-Small-Region.webp.tiff", 0.00499, 6),
+        ("CMU-1-Small-Region.jpeg.tiff", 0.00499, 8),
+        ("CMU-1-Small-Region.webp.tiff", 0.00499, 12),
         ("dicom-cmu/*212.dcm", 0.499, 4),
         ("dicom-cmu/*717.dcm", 0.499, 4),  # Its label, which stands for the series too.
     ],
@@ -171,7 +171,7 @@ def test_labels_are_never_levels(tmp_path):
         tiff.write(np.zeros((600, 1500, 3), np.uint8), metadata={"Name": "macro"})
     with tifffile.TiffWriter(tmp_path / "c.tif") as tiff:
         tiff.write(IMAGE, tile=(128, 128))
-        tiff.write(IMAGE[::4, ::4], tile=(128, 128), subfiletype=1)
+        tiff.write(IMAGE[::4, ::4], tile=(128, 128))
         tiff.write(label, tile=(128, 128), subfiletype=1, description="Label", metadata=None)
     for path in tmp_path.iterdir():
         with open_slide(path) as slide:

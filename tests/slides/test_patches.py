@@ -191,6 +191,15 @@ def test_openslide_reads_on_after_a_corrupt_tile(tmp_path):
     assert sum(block.n_lost for block in blocks) == 8
 
 
+def test_reading_stops_once_a_slide_is_sure_to_fail(tmp_path):
+    path = write_slide(tmp_path / "s.svs", (224 * 30, 224 * 30), mpp=1, downsamples=[1])
+    with open_slide(path) as slide:
+        plan = plan_patches(slide, Scale(1, 1, "slide"), patch_mpp=1.0, patch_px=224, tissue="all")
+        path.write_bytes(bytes(path.stat().st_size))
+        with pytest.raises(InputError, match=r"at least 2\d\d of its 900 patches"):
+            list(map(plan.read, plan.blocks))
+
+
 def test_a_badly_damaged_or_blank_slide_fails(tmp_path):
     blank = read_all(write_slide(tmp_path / "s.svs", (2000, 2000), regions=[]))
     assert not blank.plan.blocks

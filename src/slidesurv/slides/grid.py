@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 
 from slidesurv.errors import InputError
 from slidesurv.slides.levels import Level, Size
-from slidesurv.slides.scale import Scale
+from slidesurv.slides.scale import Scale, require_usable_mpp
 from slidesurv.slides.slide import SCALE_TOLERANCE, Slide
 
 MAX_AREA_MM2 = 15_000
@@ -46,6 +46,7 @@ class Grid:
 
 def lay_grid(slide: Slide, scale: Scale, patch_mpp: float, patch_px: int) -> Grid:
     """The grid of ``patch_px`` pixel patches at ``patch_mpp``. It reads no pixels."""
+    require_usable_mpp(f"--patch-mpp {patch_mpp:g}", patch_mpp)
     wanted = patch_mpp / scale.mpp_x, patch_mpp / scale.mpp_y
     level = slide.level_for(min(wanted))
     step_x, step_y = (_step(factor / level.downsample, patch_px) for factor in wanted)

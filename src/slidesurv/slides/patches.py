@@ -1,7 +1,7 @@
 """A slide's tissue patches, in blocks that threads read independently."""
 
 from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,6 +18,7 @@ from slidesurv.slides.tissue import SQUARES, Rule
 #: the four that can meet at one tile.
 MAX_LOST_SHARE = 0.1
 _ALWAYS_BEARABLE = 4
+_WORTH_STOPPING = 256
 _BLOCK_PATCHES = 32
 _FEW_PATCHES = 512
 _BLOCK_PIXELS = 2048 * 2048
@@ -53,6 +54,7 @@ class PatchPlan:
     #: ``[rows, columns]``: patches that the overview lacks, which are judged when they are read.
     unseen: NDArray[np.bool_]
     background: rules.Background
+    _lost_by_block: dict[bytes, int] = field(default_factory=dict, init=False)
 
     @property
     def n_planned(self) -> int:
@@ -70,8 +72,16 @@ class PatchPlan:
         return self.grid.level0_patch_size
 
     def read(self, block: Block) -> Patches:
-        """Decode one block. Thread-safe; taken roughly in order, blocks decode each tile once."""
+        """Decode one block. Thread-safe; taken roughly in order, blocks decode each tile once.
+
+        It raises ``InputError`` as soon as so much is damaged that the slide is sure to fail.
+        """
         pixels, intact = _cut_out(self.grid, block, self.patch_px)
+        if n_lost := int((~intact).sum()):
+            self._lost_by_block[block.tobytes()] = n_lost
+            so_far = sum(self._lost_by_block.copy().values())
+            if so_far > _WORTH_STOPPING:
+                self.require_usable(self.n_planned - so_far, so_far)
         columns, rows = block.T
         keep = intact.copy()
         unseen = np.flatnonzero(self.unseen[rows, columns])
@@ -81,15 +91,15 @@ class PatchPlan:
             keep[unseen] &= rules.screen(self.rule, squares, self.background)
         keep &= rules.confirm(self.rule, pixels, self.overview[rows, :, columns], self.background)
         kept = pixels if keep.all() else pixels[keep]
-        return Patches(kept, self.grid.level0_xy(block[keep]), int((~intact).sum()))
+        return Patches(kept, self.grid.level0_xy(block[keep]), n_lost)
 
     def require_usable(self, n_kept: int, n_lost: int) -> None:
         """Once all blocks are read, refuse a slide that is blank or badly damaged."""
         total = n_kept + n_lost
         if n_lost > max(MAX_LOST_SHARE * total, _ALWAYS_BEARABLE if n_kept > n_lost else 0):
             raise InputError(
-                f"{self.slide.path}: {n_lost:,} of its {total:,} patches lie on damaged tiles, "
-                f"past the limit of {MAX_LOST_SHARE:.0%}.\nCopy or scan it again."
+                f"{self.slide.path}: at least {n_lost:,} of its {total:,} patches lie on damaged "
+                f"tiles, past the limit of {MAX_LOST_SHARE:.0%}.\nCopy or scan it again."
             )
         if not n_kept:
             raise InputError(

@@ -78,9 +78,14 @@ def _usable(mpp: float) -> bool:
 
 
 def _given(subject: str, mpp: float, source: Source) -> Scale:
+    require_usable_mpp(subject, mpp)
+    return Scale(mpp, mpp, source)
+
+
+def require_usable_mpp(subject: str, mpp: float) -> None:
+    """Refuse a scale that a user typed, if it is more likely a magnification or another unit."""
     if not _usable(mpp):
         raise InputError(
             f"{subject} is outside {USABLE_MPP[0]:g} to {USABLE_MPP[1]:g} µm/px.\n"
             "Give micrometres per pixel, not magnification: about 0.5 for 20×, 0.25 for 40×."
         )
-    return Scale(mpp, mpp, source)

@@ -57,9 +57,7 @@ def open_tiff(path: Path) -> Slide:
         stored = [PageTiles(file, planes, white)]
         levels: list[Level] = [stored[0].level(1.0, None)]
         for reduced in _reduced(pages, planes, aperio=aperio):
-            downsample = downsample_of(
-                (reduced[0].imagewidth, reduced[0].imagelength), stored[0].size
-            )
+            downsample = _factor(reduced[0], planes[0])
             if downsample > levels[-1].downsample:
                 stored.append(PageTiles(file, reduced, white))
                 stored[-1].distrust(stored[-2], downsample / levels[-1].downsample)
@@ -76,6 +74,11 @@ def open_tiff(path: Path) -> Slide:
 
 def _area(page: TiffPage) -> int:
     return page.imagewidth * page.imagelength
+
+
+def _factor(page: TiffPage, finest: TiffPage) -> float:
+    size, whole = ((one.imagewidth, one.imagelength) for one in (page, finest))
+    return downsample_of(size, whole)
 
 
 def _ome_images(tiff: TiffFile) -> dict[int, ElementTree.Element]:
@@ -131,7 +134,12 @@ def _reduced(
     below = [[page.aspage() for page in (plane.pages or [])[:_MAX_PAGES]] for plane in planes]
     found = [list(level) for level in zip(*below, strict=False)]
     if len(planes) == 1:
-        found += [[page] for page in pages if aperio or page.is_reduced]
+        # Not every writer flags its levels. No label is in tiles and a whole fraction of the scan.
+        found += [
+            [page]
+            for page in pages
+            if aperio or page.is_reduced or (page.is_tiled and _factor(page, finest).is_integer())
+        ]
     levels = [
         level
         for level in found

@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import openslide
 
+from slidesurv.errors import InputError
 from slidesurv.slides.codecs import as_rgb
 from slidesurv.slides.levels import Box, DamagedTileError, Level, Pixels, Size
 from slidesurv.slides.scale import RecordedScale, number
@@ -43,6 +44,9 @@ class _Reader:
             with self._lock:
                 try:
                     fresh = self._open()
+                except openslide.OpenSlideError as error:
+                    raise InputError(f"{self._path}: can no longer be read: {error}") from error
+                try:
                     image = fresh.read_region(level0_xy, index, size)
                 except openslide.OpenSlideError as error:
                     raise DamagedTileError from error
