@@ -8,6 +8,7 @@ import pandas as pd
 
 from slidesurv.cohort import clinical, matching
 from slidesurv.cohort.barcodes import find_barcode
+from slidesurv.cohort.cells import is_missing
 from slidesurv.cohort.columns import choose_columns
 from slidesurv.cohort.findings import Findings
 from slidesurv.cohort.matching import Roster, Tie
@@ -57,13 +58,15 @@ def assemble_cohort(
             roster.table, candidates if len(candidates) else roster.patients, settings, findings
         )
         reasons = dict(found.unusable) | reasons
+        if slides is not None and len(found.time):
+            matching.refuse_split_patients(roster, found.time, found.event)
     ids = sorted(set(roster.patients) - set(reasons))
     covariates = clinical.read_covariates(roster, settings.covariates, ids, findings)
     sites, groups = pd.Series(None, ids, dtype=object), None
     with findings.collecting():
         sites = clinical.read_sites(roster, ids, settings, findings)
     with findings.collecting():
-        if settings.group_by and ids:
+        if settings.group_by:
             groups = clinical.read_groups(roster, sites, settings.group_by, findings)
     with findings.collecting():
         slide_mpp = clinical.read_slide_mpp(roster, ties)
@@ -90,7 +93,7 @@ def assemble_cohort(
         sites=tuple(sites) if sites.notna().all() else None,
         groups=groups,
         excluded=(*_listed(reasons), *sorted([*left_out, *skipped]), *_unused_rows(roster)),
-        excluded_patients=dict(Counter(kind for kind, _ in reasons.values()).most_common()),
+        excluded_patients=dict(Counter(sorted(kind for kind, _ in reasons.values())).most_common()),
         source=table.path,
         slide_mpp=slide_mpp,
         reading=tuple(findings.reading),
@@ -133,6 +136,13 @@ def _match(
             reasons[tie.patient] = "no usable slide", f'see "{slide}"'
     reasons |= dict.fromkeys(tied - in_table, ("not in the outcomes table", ""))
 
+    if roster.slides is not None:
+        claimed = {row for tie in (*ties.values(), *lost_ties.values()) for row in tie.rows}
+        left_out += [
+            Exclusion(f"row {row}", f'names the slide "{name}", which was not found')
+            for (row, name), patient in zip(roster.slides.items(), roster.patients, strict=True)
+            if patient in tied and row not in claimed and not is_missing(name)
+        ]
     untied = [slide for slide in slides if slide not in ties and slide not in unusable]
     near = matching.near_matches([*untied, *sorted(tied - in_table)], sorted(in_table))
     for slide in untied:
@@ -143,7 +153,7 @@ def _match(
         findings.problems.append(
             f"{roster.table.name}: no slide belongs to any of its patients. Slides are named like "
             f"{quoted(slides, 2)}, and patients like {quoted(sorted(in_table), 2)}.\n"
-            + (advice or "Add a slide_id column to the table, or give --patient-pattern.")
+            + (advice or "Add a slide_id column, or give --patient-pattern or --id-column.")
         )
     elif untied or near:
         count = f"{len(untied):,} slides match no patient: {first_few(untied, 3)}. "

@@ -1,5 +1,6 @@
 """Which columns of a table hold the outcome that was asked for."""
 
+import re
 from dataclasses import dataclass, replace
 
 from slidesurv.cohort import cells, headers
@@ -57,6 +58,8 @@ def choose_columns(table: Table, settings: Settings) -> OutcomeColumns:
         if not events and (not clocks or search.events() or not _tells_death(clocks[0])):
             events = search.events() or search.refuse("events", "--event-column")
     findings.refuse_if_any()
+    if not (settings.time_column or settings.end_column):
+        _refuse_unread_deaths(table, clocks[0])
     used = [headers.meaning(name) for name in (*events[:1], *clocks[0].columns)]
     endpoint = next((said.endpoint for said in used if said.endpoint), None)
     if endpoint is None and settings.endpoint != "os":
@@ -83,8 +86,7 @@ def _meaning(table: Table, column: str) -> Meaning:
         return said if said.role.startswith("death") else Meaning()
     if said.role != "time or event":
         return said
-    coded = all(number.rstrip("0").rstrip(".,") in ("", "1", "2") and len(number.split(".")[0]) < 2
-                for number in numbers)  # fmt: skip
+    coded = all(re.fullmatch(r"[012]([.,]0*)?", number) for number in numbers)
     if coded and len(values) > 12:
         return Meaning()
     return replace(said, role="event" if coded else "time")
@@ -113,6 +115,22 @@ def _death_first(names: list[str]) -> tuple[str, ...]:
 
 def _tells_death(clock: Clock) -> bool:
     return len(clock.columns) == 2 and clock.start is not None
+
+
+def _refuse_unread_deaths(table: Table, clock: Clock) -> None:
+    """The last contact is no time of death, if some header that was not understood has that."""
+    only_contact = [str(headers.meaning(name).role).split()[0] for name in clock.columns] == [
+        "contact"
+    ]
+    for name in table.columns if only_contact else ():
+        text = headers.key(name)
+        if re.search("death|died|deceased", text) and re.search("date|day|month|time", text):
+            option = "--end-column" if clock.start else "--time-column"
+            raise InputError(
+                f'{table.name}: "{name}" may have the times of death.\n'
+                f'If so, add {option} "{name},{clock.columns[0]}"; if not, '
+                f'{option} "{clock.columns[0]}".'
+            )
 
 
 def _with_role(meanings: dict[str, Meaning], role: Role) -> list[str]:
@@ -203,7 +221,7 @@ class _Search:
             times = [name for name in times if self._meanings[name].of_life]
         death, contact = self._general("death time"), self._general("contact time")
         # Beside days to death, a bare "follow-up" is that of the living.
-        follow = [name for name in times if "follow" in headers.key(name)]
+        follow = [name for name in times if re.search("follow|fu", headers.key(name))]
         if death and (contact or follow) and follow == times:
             return [Clock((dead, alive)) for dead in death for alive in contact or follow]
         plain = [name for name in times if headers.key(name) == "time"]

@@ -13,9 +13,9 @@ from slidesurv.settings import TimeUnit
 ID_HEADERS = (
     "patientid patientidentifier patientbarcode bcrpatientbarcode casessubmitterid casesubmitterid",
     "patient patientno patientnumber patientnr patientcode patid ptid pid submitterid",
-    "caseid case caseno casenumber subjectid usubjid subjid subject participantid participant",
+    "caseid caseno casenumber subjectid usubjid subjid subject participantid participant",
     "id",
-    "studyid recordid mrn",
+    "case studyid recordid mrn",
     "sampleid sample barcode",
 )
 SLIDE_HEADERS = (
@@ -49,16 +49,27 @@ LAYOUTS = (
     Layout("SurvPath", ("case_id", "slide_id", "survival_months", "censorship")),
 )
 
-#: Each phrase stands for a tag. A header is understood when all its words are tagged.
+#: Each phrase stands for tags. A header is understood when all its words are tagged. A tag that
+#: ends in "?" holds only if the column turns out to have events and not times.
 _PHRASES = (
     ("", r"(from|since|after) (the )?(initial )?(diagnosis|dx|surgery|baseline)"),
-    ("dss", r"(disease|cancer) specific( survival| death)?|dss|css|bcss"),
-    ("pfi", r"progression free interval|pfi"),
-    ("pfs", r"progress(ion)? free( survival)?|pfs|progression|progressed|ttp"),
-    ("dfs", r"disease free( survival| interval)?|dfs|dfi"),
-    ("rfs", r"(recurrence|relapse)( free( survival)?)?|recurred|rfs"),
-    ("efs", r"event free( survival)?|efs|dmfs|mfs"),
-    ("os", r"overall( survival)?|os"),
+    # A 1 under "OS" is a death, but under "overall survival" or "disease free" it may not be.
+    ("dss status?", r"dss|css|bcss"),
+    ("dss", r"(disease|cancer) specific( survival)?"),
+    ("pfi status?", r"pfi"),
+    ("pfi", r"progression free interval"),
+    ("pfs", r"progress(ion)? free( survival)?"),
+    ("pfs status?", r"pfs|ttp"),
+    ("pfs event?", r"progression|progressed"),
+    ("dfs status?", r"dfs|dfi"),
+    ("dfs", r"disease free( survival| interval)?"),
+    ("rfs", r"(recurrence|relapse) free( survival)?"),
+    ("rfs status?", r"rfs"),
+    ("rfs event?", r"recurrence|relapse|recurred"),
+    ("efs", r"event free( survival)?"),
+    ("efs status?", r"efs|dmfs|mfs"),
+    ("os status?", r"os"),
+    ("os", r"overall( survival)?"),
     ("vital", r"vital( status)?|vitalstatus|(dead|alive) (or )?(alive|dead)"),
     ("contact", r"last (follow ?up|fu|contact|seen|visit|known alive|alive)|lfu"),
     ("follow", r"follow ?up|fu|fup"),
@@ -82,6 +93,7 @@ _PHRASES = (
     ("event", r"events?|observed|uncensored"),
     ("status", r"status|outcome|fustat"),
     ("date", r"date|dt"),
+    ("date death", r"dod"),
     ("start", r"start|diagnosis|dx|diag|surgery|operation|resection|biopsy|entry|enroll?ment"),
     ("start", r"randomi[sz]ation|baseline|index"),
     ("end", r"end|stop|exit"),
@@ -127,6 +139,11 @@ def key(header: str) -> str:
     return re.sub(r"[\W_]+", "", unicodedata.normalize("NFKC", header).casefold())
 
 
+def names_specimens(header: str) -> bool:
+    """Whether a column of IDs may have several values for one patient."""
+    return re.match("slide|sample|file|image|wsi|specimen|block", key(header)) is not None
+
+
 def best_spelled(headers: Iterable[str], spellings: Iterable[str]) -> list[str]:
     """The headers that match the first row of ``spellings`` that any does."""
     keys = {header: key(header) for header in headers}
@@ -145,7 +162,7 @@ def meaning(header: str) -> Meaning:
     tags = _tags(header)
     units = [unit for unit in _UNITS if unit in tags]
     endpoints = sorted(tags & _ENDPOINTS)
-    polarities = [polarity for tag, polarity in _POLARITIES if tag in tags]
+    polarities = [polarity for tag, polarity in _POLARITIES if tags & {tag, f"{tag}?"}]
     if {"censored", "alive"} & tags and {"death", "event"} & tags:
         polarities = ["open"]
     return Meaning(
@@ -153,7 +170,7 @@ def meaning(header: str) -> Meaning:
         endpoint=endpoints[0] if len(endpoints) == 1 else None,
         of_life=bool(tags & {"vital", "death", "alive", "survival", "follow", "contact"}),
         unit=units[0] if len(units) == 1 and not {"?", "one"} <= tags else None,
-        polarity=polarities[0] if polarities else "status" if endpoints else "open",
+        polarity=polarities[0] if polarities else "open",
     )
 
 

@@ -12,7 +12,7 @@ from slidesurv.cohort import headers
 from slidesurv.cohort.barcodes import find_barcode
 from slidesurv.cohort.findings import Findings
 from slidesurv.cohort.tables import Table, quoted
-from slidesurv.errors import first_few
+from slidesurv.errors import InputError, first_few
 from slidesurv.settings import Settings
 
 _EXTENSION = re.compile(
@@ -37,6 +37,8 @@ class Roster:
     patients: pd.Series
     #: The slide of each row, where the table has such a column.
     slides: pd.Series | None
+    #: Whether the header leaves open that the IDs are of slides or samples.
+    may_be_specimens: bool
 
 
 @dataclass(frozen=True)
@@ -58,18 +60,15 @@ def read_roster(table: Table, settings: Settings, findings: Findings) -> Roster:
     patients = table[column][table[column] != ""]
     spelling = {_same_text(text): text for text in sorted(patients.unique())}
     patients, how = patients.map(lambda text: spelling[_same_text(text)]), f'"{column}"'
+    of_specimens = headers.names_specimens(column)
     if column == slide_column:
         patients = patients.map(_stem)
+    if of_specimens:
         patients = patients.map(lambda slide: _by_pattern(slide, settings) or slide)
     # Two samples of one person must not pass for two patients.
     barcodes = {text: find_barcode(text) for text in patients.unique()}
     if whole := {text: b.patient for text, b in barcodes.items() if b and b.sample_type}:
         patients, how = patients.map(lambda text: whole.get(text, text)), f"barcodes in {how}"
-    elif not settings.patient_pattern and re.match("slide|sample|file|image", headers.key(column)):
-        findings.warnings.append(
-            f'Each value of "{column}" is taken as a patient. If a patient has several, add a '
-            "patient_id column, or one person's slides will be on both sides of a split."
-        )
     findings.reading.append(("Patient", how))
     alike = [same for same in _by_loose_form(patients.unique()).values() if len(same) > 1]
     if alike:
@@ -78,7 +77,8 @@ def read_roster(table: Table, settings: Settings, findings: Findings) -> Roster:
             f"{first_few(' and '.join(map(repr, same[:3])) for same in alike)}."
         )
     slides = table[slide_column][patients.index] if slide_column else None
-    return Roster(table, patients, slides)
+    doubtful = of_specimens or headers.key(column) == "id"
+    return Roster(table, patients, slides, doubtful and not settings.id_column)
 
 
 def tie_slides(
@@ -115,6 +115,19 @@ def tie_slides(
             )
     _report_contested(contested, findings)
     return ties
+
+
+def refuse_split_patients(roster: Roster, time: pd.Series, event: pd.Series) -> None:
+    """P1_a and P1_b, with one outcome, would be one person on both sides of a split."""
+    stems = time.index.str.extract(r"^(.+?)(?:[-_. /][^-_. /]+|(?<=\d)[^\W\d_]\d?)$", expand=False)
+    groups = pd.DataFrame({"time": time, "event": event}).groupby(stems.to_numpy())
+    agree = (groups.nunique() == 1).all(axis="columns")[groups.size() > 1]
+    if roster.may_be_specimens and agree.sum() > len(agree) / 2:
+        raise InputError(
+            f"{roster.table.name}: {quoted(groups.groups[agree.idxmax()], 3)} have the same "
+            "outcome and may be one patient's slides.\nAdd a patient_id column or "
+            "--patient-pattern; or, if each is a patient, name their column with --id-column."
+        )
 
 
 def describe_rules(ties: Iterable[Tie]) -> str:
@@ -158,6 +171,10 @@ def _same_text(text: str) -> str:
 
 def _stem(path: str) -> str:
     return without_extension(path.replace("\\", "/").removeprefix("./"))
+
+
+def _bare(slide: str) -> str:
+    return without_extension(slide).removesuffix(".ome")
 
 
 def _loose(text: str) -> str:
@@ -208,6 +225,9 @@ def _rows_naming(
     whole: dict[str, list[int]] = defaultdict(list)
     tails: dict[str, list[int]] = defaultdict(list)
     ids = {_same_text(slide): slide for slide in slide_ids}
+    # An ID may have kept an extension, as in the features "a.svs.h5" or the slide "a.ome.tif".
+    stems = Counter(_bare(text) for text in ids)
+    ids |= {stem: ids[text] for text in ids if stems[stem := _bare(text)] == 1}
     for row, cell in roster.slides.items():
         text = _same_text(cell)
         parts = [text] if _stem(text) in ids else {text, *re.split(r"\s*[;,|\n]\s*", text)}

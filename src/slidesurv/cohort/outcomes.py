@@ -16,7 +16,7 @@ from slidesurv.errors import InputError, first_few
 from slidesurv.settings import Settings, TimeUnit
 
 DAYS_IN = {"days": 1.0, "weeks": 7.0, "months": 365.25 / 12, "years": 365.25}
-_LONGEST_YEARS = 120
+_LONGEST_YEARS = 100
 _ENDPOINT_NAMES = {"os": "os", "dss": "dss", "pfi": "pfi", "pfs": "pfi"}
 
 
@@ -164,7 +164,7 @@ def _agreed_events(
             _compare(table, column, events, name, readings[name], columns.endpoint, findings)
     texts = table[column][rows]
     meant = [texts[events == value].value_counts().index for value in (1, 0)]
-    if doubtful := [text for text in meant[1] if word_meaning(text, columns.endpoint or "dss")]:
+    if doubtful := [text for text in meant[1] if word_meaning(text, columns.endpoint)]:
         findings.warnings.append(
             f'{quoted(doubtful)} in "{column}" is taken as censored, since --event-value omits it.'
         )

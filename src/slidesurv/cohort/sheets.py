@@ -22,7 +22,7 @@ MAX_BYTES = 256_000_000
 MAX_ROWS = 1_000_000
 MAX_CELLS = 25_000_000
 
-_SPREADSHEET_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
+_ENCODINGS = ["utf_8", "utf_16", "cp1252"]
 _SNIFFED_LINES = 100
 _SNIFFED_CHARACTERS = 100_000
 _ZIP, _OLD_EXCEL, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"PAR1"
@@ -158,24 +158,26 @@ def _require_small_xlsx(path: Path, content: bytes) -> None:
 
 def _decode(path: Path, content: bytes, encoding: str | None) -> str:
     try:
-        text = (
-            content.decode(encoding)
-            if encoding
-            else charset_normalizer.from_bytes(
-                content, cp_isolation=_SPREADSHEET_ENCODINGS, threshold=float("inf")
-            ).best()
-        )
+        text = content.decode(encoding) if encoding else _as_spreadsheets_write(content)
     except (LookupError, UnicodeError) as error:
         raise InputError(
             f"{path}: cannot be read with --encoding {encoding}: {error}.\n"
             "Give another, such as utf-8, cp1250 or shift_jis."
         ) from None
-    if text is None or "\0" in str(text):
+    if text is None or "\0" in text:
         raise InputError(
             f"{path}: is not text in UTF-8, UTF-16 or Windows-1252.\n"
             f"Name its encoding with --encoding, or unpack it if it is compressed. {_RESAVE}"
         )
-    return str(text).removeprefix("\ufeff")
+    return text.removeprefix("\ufeff")
+
+
+def _as_spreadsheets_write(content: bytes) -> str | None:
+    # The first that fits wins. By the library's own ranking, which is for prose, UTF-8 can lose.
+    fits = charset_normalizer.from_bytes(
+        content, cp_isolation=_ENCODINGS, threshold=float("inf"), preemptive_behaviour=False
+    )
+    return min(((_ENCODINGS.index(fit.encoding), str(fit)) for fit in fits), default=(0, None))[1]
 
 
 def _text_sheet(path: Path, text: str) -> Sheet:

@@ -30,8 +30,8 @@ def log_summary(cohort: Cohort, more: Iterable[tuple[str, str]] = ()) -> None:
         log.warning(warning)
     if (events := int(cohort.event.sum())) < FEW_EVENTS:
         log.warning(
-            f"Only {events} events: too few to learn from, or to measure a model with any "
-            f"precision. Aim for {FEW_EVENTS} at the very least, and better 100."
+            f"Only {_count(events, 'event')}: too few to learn from, or to measure a model with "
+            f"any precision. Aim for {FEW_EVENTS} at the very least, and better 100."
         )
 
 
@@ -39,7 +39,10 @@ def _figures(cohort: Cohort) -> list[tuple[str, str]]:
     size, events = len(cohort.patient_ids), int(cohort.event.sum())
     low, median, high = (f"{round(t, 2):,g}" for t in np.quantile(cohort.time, [0, 0.5, 1]))
     lines = [
-        ("Cohort", f"{size:,} patients: {events:,} events, {size - events:,} censored"),
+        (
+            "Cohort",
+            f"{_count(size, 'patient')}: {_count(events, 'event')}, {size - events:,} censored",
+        ),
         (
             "Follow-up",
             f"median time {median}, from {low} to {high} {cohort.time_unit or ''}".strip(),
@@ -52,7 +55,11 @@ def _figures(cohort: Cohort) -> list[tuple[str, str]]:
     parts = []
     if patients:
         kinds = ", ".join(f"{kind}: {n:,}" for kind, n in cohort.excluded_patients.items())
-        parts.append(f"{patients:,} patient{'s' * (patients > 1)} ({kinds})")
+        parts.append(f"{_count(patients, 'patient')} ({kinds})")
     if others := len(cohort.excluded) - patients:
         parts.append(f"{others:,} {'files or rows' if others > 1 else 'file or row'}")
     return [*lines, ("Left out", "; ".join(parts) or "nothing")]
+
+
+def _count(number: int, noun: str) -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"

@@ -38,12 +38,14 @@ class Table:
         for position, name in enumerate(header):
             self._positions.setdefault(name or f"column {position + 1}", []).append(position)
         self.columns = tuple(self._positions)
+        spellings = (headers.key(settings.id_column or ""), *headers.ID_HEADERS)
+        id_at = next((header.index(name) for name in headers.best_spelled(header, spellings)), 0)
         #: Notes, totals and repeated headers.
         self.ignored: list[Exclusion] = []
         self._rows: dict[int, Sequence[Any]] = {}
         for index in range(top + 1, len(sheet.rows)):
             row, number = sheet.rows[index], index + (not sheet.has_schema)
-            if kind := _not_data(row, header):
+            if kind := _not_data(row, header, id_at):
                 self.ignored.append(Exclusion(f"row {number}", f"{kind}, not a patient"))
             elif any(map(cells.as_text, row)):
                 self._rows[number] = row
@@ -215,13 +217,14 @@ def _header_row(rows: Sequence[Sequence[Any]], settings: Settings) -> int:
     return ranks.index(max(ranks)) if ranks else 0
 
 
-def _not_data(row: Sequence[Any], header: list[str]) -> str | None:
+def _not_data(row: Sequence[Any], header: list[str], id_at: int) -> str | None:
     texts = (text for text in map(cells.as_text, row) if text)
     first, second = next(texts, None), next(texts, None)
     if first is None:
         return None
-    if _SUMMARY.fullmatch(first) and first.upper() not in ("MAX", "MIN"):  # These are names too.
-        return f'a summary ("{first}")'
+    label = (id_at < len(row) and cells.as_text(row[id_at])) or first
+    if _SUMMARY.fullmatch(label) and label.upper() not in ("MAX", "MIN"):  # These are names too.
+        return f'a summary ("{label}")'
     if second is None and len(header) > 1 and (first.count(" ") > 1 or first[0] in "#*`"):
         return "a note"
     return "the header again" if first in header[:2] and _texts(row) == header else None

@@ -55,7 +55,8 @@ def group_slides(
     if later and not slides:
         raise InputError(*(f"{slide}: {reason}." for slide, reason in list(later.items())[:5]))
     ties = matching.tie_slides(slides, roster, settings, findings)
-    alone = [slide for slide in slides if slide not in ties]
+    tied = {tie.patient for tie in ties.values()}
+    alone = [slide for slide in slides if slide not in ties and slide not in tied]
     bags: dict[str, list[str]] = defaultdict(list)
     for slide in slides:
         bags[ties[slide].patient if slide in ties else slide].append(slide)

@@ -3,8 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, field, replace
-from functools import partial
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +12,7 @@ from slidesurv.cohort.assembly import assemble_cohort
 from slidesurv.cohort.findings import Findings
 from slidesurv.cohort.listings import require_replaceable, write_cohort
 from slidesurv.cohort.patients import Cohort
+from slidesurv.cohort.scans import as_exclusion, read_scales
 from slidesurv.cohort.summary import log_summary
 from slidesurv.cohort.tables import TableSource, read_table
 from slidesurv.errors import Exclusion, InputError, first_few
@@ -20,11 +20,10 @@ from slidesurv.features.bags import BagInfo, describe_bag
 from slidesurv.features.definition import FeatureDefinition, common_definition
 from slidesurv.features.inventory import Inventory, find_inputs
 from slidesurv.settings import Settings, resolve
-from slidesurv.slides.scale import RecordedScale, Scale, choose_scale
+from slidesurv.slides.scale import Scale, choose_scale
 
 log = logging.getLogger(__name__)
 
-_SLIDES_PER_WORKER = 100
 _FAULTS_SHOWN = 10
 _SCALE_SOURCES = {
     "slide": "",
@@ -109,9 +108,9 @@ def _audit_bags(
             try:
                 bags[slide] = describe_bag(path)
             except InputError as error:
-                faults.append(_fault(slide, path, error))
+                faults.append(as_exclusion(str(path), path, error))
             advance(1)
-    findings.problems += _grouped(replace(f, item=str(paths[f.item])) for f in faults)
+    findings.problems += _grouped(faults)
     with findings.collecting():
         if bags:
             definition = common_definition({paths[s]: bag.definition for s, bag in bags.items()})
@@ -127,7 +126,7 @@ def _audit_bags(
 def _audit_slides(
     inventory: Inventory, outcomes: TableSource, settings: Settings
 ) -> tuple[Audit, tuple[str, str]]:
-    recorded, unusable = _read_headers(inventory.files, settings)
+    recorded, unusable = read_scales(inventory.files, settings.workers)
     scales: dict[str, Scale] = {}
     try:
         table = read_table(outcomes, settings)
@@ -138,7 +137,7 @@ def _audit_slides(
                     slide, recorded[slide], mpp=settings.mpp, slide_mpp=cohort.slide_mpp.get(slide)
                 )
             except InputError as error:
-                unusable.append(_fault(slide, slide, error))
+                unusable.append(as_exclusion(slide, slide, error))
                 del recorded[slide]
         if len(scales) < len(wanted):
             skipped = [*inventory.skipped, *unusable]
@@ -154,38 +153,9 @@ def _audit_slides(
     return Audit(cohort, paths, cohort.slide_mpp, tuple(sorted(unusable))), ("Scales", line)
 
 
-def _read_headers(
-    paths: Mapping[str, Path], settings: Settings
-) -> tuple[dict[str, RecordedScale], list[Exclusion]]:
-    """Slides are opened in other processes, since a damaged one can crash its reader."""
-    recorded, unreadable = {}, []
-    count = min(execution.core_count(settings.workers), 1 + len(paths) // _SLIDES_PER_WORKER)
-    tasks = (execution.Task(s, partial(_recorded_scale, path)) for s, path in paths.items())
-    with execution.Workers(count) as workers, execution.progress("Opening", len(paths)) as advance:
-        for task, future in workers.run(tasks, advance):
-            try:
-                recorded[task.name] = future.result()
-            except InputError as error:
-                unreadable.append(_fault(task.name, paths[task.name], error))
-            except execution.WorkerCrashError:
-                unreadable.append(Exclusion(task.name, "crashed its reader. Copy it again."))
-    return recorded, sorted(unreadable)
-
-
-def _recorded_scale(path: Path) -> RecordedScale:
-    from slidesurv.slides.opening import open_slide
-
-    with open_slide(path) as slide:
-        return slide.recorded_scale
-
-
 def _files_of(cohort: Cohort, inventory: Inventory) -> dict[str, Path]:
     slides = sorted(slide for bag in cohort.slide_ids.values() for slide in bag)
     return {slide: inventory.files[slide] for slide in slides}
-
-
-def _fault(slide: str, subject: object, error: InputError) -> Exclusion:
-    return Exclusion(slide, " ".join(str(error).removeprefix(f"{subject}: ").split()))
 
 
 def _grouped(faults: Iterable[Exclusion]) -> list[str]:
