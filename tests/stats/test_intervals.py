@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from scipy import stats
+from statsmodels.stats.multitest import multipletests
 
 from slidesurv.stats.estimates import NotEstimableError
-from slidesurv.stats.intervals import corrected_t, paired_t, percentile, proportion
+from slidesurv.stats.intervals import corrected_t, holm_adjusted, paired_t, percentile, proportion
 
 GAINS = np.array([0.03, -0.01, 0.06, 0.02, 0.05])
 
@@ -26,6 +27,11 @@ def test_repeats_bring_no_new_patients():
     assert corrected_t([GAINS] * 10, 1) == corrected_t([GAINS], 1)
     assert corrected_t([GAINS] * 10, 10)[0].se == pytest.approx(corrected_t([GAINS], 1)[0].se)
     assert paired_t([GAINS] * 10).p == pytest.approx(paired_t([GAINS]).p)
+
+
+def test_holm_equals_statsmodels():
+    p_values = [0.04, 0.01, 0.7, 0.01, 0.03, 0.6]
+    assert holm_adjusted(p_values) == pytest.approx(multipletests(p_values, method="holm")[1])
 
 
 def test_degenerate_samples_give_no_false_certainty():

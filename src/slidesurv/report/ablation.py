@@ -98,8 +98,8 @@ def _train_patches(table: pd.DataFrame) -> tuple[str, Section]:
     ]
     title = "Validation c-index by patches in training"
     caption = (
-        "These are validation scores within the first outer fold. They also chose the dropout "
-        f"rate, so they are optimistic, and are not test scores. {_FROM_FOLDS}"
+        "These are validation scores within the first outer fold, not test scores: where they "
+        f"also chose a setting, they are optimistic. {_FROM_FOLDS}"
     )
     return (
         f"Across numbers of training patches, the validation c-index {_span(means)}.",

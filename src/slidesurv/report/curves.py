@@ -31,7 +31,7 @@ def kaplan_meier(figure: Figure, *, title: str, risk: RiskGroups, cohort: Cohort
     axes.set_ylabel(wording.endpoint_name(cohort.endpoint).replace(" (", "\n("))
     axes.set_title(label(title, 30))
     under = axes.get_xaxis_transform()
-    axes.text(-0.38, -0.27, "At risk", transform=axes.transAxes, va="center", fontweight="bold")
+    axes.text(-0.38, -0.27, "At risk", transform=axes.transAxes, va="center")
     for place, (name, group) in enumerate(risk.groups.items()):
         curve, (colour, dashes) = group.curve, _GROUPS[name]
         time = np.append(curve.time, curve.follow_up[-1]) * clock.scale
@@ -58,17 +58,19 @@ def calibration(
     figure: Figure, *, panels: Sequence[tuple[str, AtHorizon, Mapping[str, Any]]]
 ) -> None:
     """Observed against predicted survival, in a square for each title, horizon and style."""
-    columns = 4 if len(panels) in (4, 7, 8) or len(panels) > 9 else 3
+    columns = 2 if len(panels) == 4 else 3
     rows = -(-len(panels) // columns)
     columns = min(columns, len(panels))
-    side = min(WIDE / columns, 2.8)
+    side = min(WIDE / columns, 2.6)
     figure.set_size_inches(side * columns, side * rows)
     for place, (title, horizon, style) in enumerate(panels, 1):
         axes = figure.add_subplot(rows, columns, place)
         predicted = [point.predicted_survival for point in horizon.calibration]
         observed, errors = values_and_errors([p.observed_survival for p in horizon.calibration])
         axes.plot([0, 1], [0, 1], ":", color=GREY, linewidth=0.7)
-        axes.errorbar(predicted, observed, errors, elinewidth=0.7, clip_on=False, **style)
+        axes.errorbar(
+            predicted, observed, errors, linestyle="", elinewidth=0.7, clip_on=False, **style
+        )
         lowest = np.nanmin([*predicted, *observed, *(observed - errors[0]), 0.85])
         start = max(np.floor(lowest * 10 - 0.2) / 10, 0)
         ticks = np.asarray(MaxNLocator(5, steps=[1, 2, 5, 10]).tick_values(start, 1))
@@ -77,4 +79,4 @@ def calibration(
         slope = horizon.calibration_slope
         text = wording.with_interval(slope, ".2f").replace("95% CI ", "")
         text = "not estimable" if slope.value is None else text
-        axes.set_title(f"{label(title, 26)}\nSlope {text}", fontweight="normal", fontsize=7)
+        axes.set_title(f"{label(title, 34)}\nSlope {text}", fontsize=7)

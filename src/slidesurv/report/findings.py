@@ -11,7 +11,12 @@ from slidesurv.report.wording import (
     with_interval,
 )
 from slidesurv.stats.estimates import Estimate
-from slidesurv.validation.summary.discrimination import CLINICAL, WITH_CLINICAL, Comparison
+from slidesurv.validation.summary.discrimination import (
+    CLINICAL,
+    WITH_CLINICAL,
+    Comparison,
+    is_image_model,
+)
 from slidesurv.validation.summary.summarise import Summary
 
 _FEW_EVENTS = 50
@@ -19,7 +24,7 @@ _FEW_EVENTS = 50
 
 def findings(summary: Summary) -> list[str]:
     parts = (_cohort, _ranking, _rivals, _added_value, _shortcuts, _probabilities)
-    return [text for part in parts if (text := part(summary))] + list(summary.results.notes)
+    return [*summary.results.notes, *(text for part in parts if (text := part(summary)))]
 
 
 def above(estimate: Estimate, value: float) -> bool:
@@ -82,7 +87,8 @@ def _rivals(summary: Summary) -> str:
         ]
         if names:
             clauses.append(f"{verb} {listing(names)}")
-    return f"Allowing for the number of comparisons, it is {'; '.join(clauses)}." if clauses else ""
+    opening = "Allowing for the number of comparisons, it" if len(rivals) > 1 else "It"
+    return f"{opening} is {'; '.join(clauses)}." if clauses else ""
 
 
 def _added_value(summary: Summary) -> str:
@@ -100,7 +106,8 @@ def _added_value(summary: Summary) -> str:
         sentences.append(
             f"The clinical covariates{f' ({covariates})' if covariates else ''} score "
             f"{number(alone)} alone and {number(both)} with {model_name(main)}, a change of "
-            f"{with_interval(gain.difference, '+.3f')}, {p_phrase(gain.p_holm)}. {verdict}"
+            f"{with_interval(gain.difference, '+.3f')}, corrected {p_phrase(gain.p_holm)}. "
+            f"{verdict}"
         )
     adjusted = summary.models[main].adjusted_per_sd
     if adjusted:
@@ -110,7 +117,7 @@ def _added_value(summary: Summary) -> str:
             f"standard deviation of risk is {with_interval(ratio, '.2f')}"
             + (", so the risk holds information that they do not." if above(ratio, 1) else ".")
         )
-    if not sentences and CLINICAL not in summary.models:
+    if not sentences and all(map(is_image_model, summary.models)):
         return "No covariates were given, so this does not show a gain over age, stage or the like."
     return " ".join(sentences)
 
@@ -129,15 +136,16 @@ def _shortcuts(summary: Summary) -> str:
     ]
     site = summary.shortcuts.get("site", Estimate())
     if within and above(site, 0.5) and above(model.c_index, 0.5) and not above(within, 0.5):
-        sentences.append("The model may be recognising hospitals rather than prognosis.")
+        sentences.append("So it cannot be ruled out that the model is only recognising hospitals.")
     return " ".join(sentences)
 
 
 def _probabilities(summary: Summary) -> str:
     if not any(horizon.calibration for horizon in summary.models[summary.main_model].horizons):
+        ratio_too = " and" if summary.folds.cross_validated else ", observed over expected and"
         return (
-            "Calibration, the Brier score and observed over expected cannot be computed: they "
-            "need predicted survival probabilities at a time with enough follow-up."
+            f"Calibration{ratio_too} the Brier score cannot be computed: they need predicted "
+            "survival probabilities at a time with enough follow-up."
         )
     if summary.folds.cross_validated:
         return ""

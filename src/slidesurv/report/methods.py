@@ -10,7 +10,6 @@ from slidesurv.validation.summary.summarise import Summary
 from slidesurv.validation.summary.timepoints import FEWEST_AT_RISK, FEWEST_EVENTS
 
 _SETTINGS = {
-    "heads": "{} attention heads",
     "steps": "{} steps",
     "epochs": "{} epochs",
     "batch_patients": "{} patients per step",
@@ -18,7 +17,8 @@ _SETTINGS = {
     "learning_rate": "a learning rate of {}",
     "weight_decay": "a weight decay of {}",
     "key_dropout": "dropout of {} on the keys",
-    "dropout": "dropout rates of {}",
+    "time_noise": "noise of standard deviation {} on the ranks (0 to 1) of training times",
+    "dropout": "dropout of {}",
 }
 
 
@@ -44,16 +44,25 @@ def _features(summary: Summary) -> str:
 
 
 def _training(summary: Summary) -> str:
-    results = summary.results
+    results, settings = summary.results, summary.results.settings
+    scaling = " Features were standardised on the training patients." * settings.standardise
+    heads = f" MHAttnSurv had {settings.heads} attention heads." * (
+        "mhattnsurv" in results.training
+    )
     sentences = [
-        f"A patient's slides formed one bag. Models were trained on the Cox partial likelihood "
-        f"with the {results.settings.recipe} recipe."
+        f"A patient's slides formed one bag.{scaling}{heads} Models were trained with Adam on the "
+        f"Cox partial likelihood ({settings.ties.capitalize()}'s rule for ties; {settings.recipe} "
+        "recipe)."
     ]
-    sentences += [
-        f"{model_name(name)} used {_settings(used)}."
-        for name, used in results.training.items()
-        if used
-    ]
+    alike: dict[str, list[str]] = {}
+    for name, used in results.training.items():
+        alike.setdefault(_settings(used), []).append(model_name(name))
+    sentences += [f"{listing(names)} used {used}." for used, names in alike.items() if used]
+    if settings.validate_epochs:
+        sentences.append(
+            "The weights kept were those with the best inner validation c-index, checked every "
+            f"{counted(settings.validate_epochs, 'epoch')}."
+        )
     patches = results.settings.test_patches
     scored = "all their" if patches == "all" else f"{patches:,} sampled"
     sentences.append(f"Test patients were scored from {scored} patches.")
@@ -69,12 +78,10 @@ def _training(summary: Summary) -> str:
 def _settings(used: Mapping[str, Any]) -> str:
     def shown(value: Any) -> str:
         if isinstance(value, list | tuple):
-            return "/".join(shown(each) for each in value)
-        if isinstance(value, bool):
-            return "on" if value else "off"
-        return f"{value:g}" if isinstance(value, float) else str(value)
+            return listing(list(dict.fromkeys(map(shown, value))), "or")
+        return f"{value:.3g}" if isinstance(value, float) else str(value)
 
-    known = {name: shown(value) for name, value in used.items() if value is not None}
+    known = {name: shown(value) for name, value in used.items() if value not in (None, 0)}
     text = listing(
         [form.format(known.pop(name)) for name, form in _SETTINGS.items() if name in known]
     )
@@ -101,10 +108,13 @@ def _design(summary: Summary) -> str:
         split = f"grouped by {settings.group_by}"
     else:
         split = "stratified by event"
+    tuning = summary.results.tuning
+    tuned = tuning is not None and not tuning["chosen"].all()
     return (
         f"Nested cross-validation by patient had {outer} ({split}; seed {settings.seed}). Within "
-        f"each, {counted(settings.inner_folds, 'inner fold')} chose the settings, and the inner "
-        "models' risks were averaged for the test patients."
+        f"each, a model was trained for each of {settings.inner_folds} inner folds"
+        f"{', whose validation c-indices chose among the settings' * tuned}, and these models' "
+        "risks were averaged for the test patients."
     )
 
 

@@ -18,7 +18,7 @@ _MODELS = {
     "patchgcn": "Patch-GCN",
     "abmil": "Gated attention",
     "clinical": "Clinical",
-    "clinical_risk": "Clinical part",
+    "clinical_risk": "Clinical part alone",
     "model": "Model",
 }
 _ENDPOINTS = {
@@ -42,7 +42,7 @@ class Clock:
     scale: float
 
     def time(self, time: float) -> str:
-        return f"{number(time * self.scale, self.form)} {self.unit}"
+        return f"{number(time * self.scale, self.form).removesuffix('.00')} {self.unit}"
 
     @property
     def form(self) -> str:
@@ -64,7 +64,7 @@ def model_name(name: str) -> str:
 
 
 def endpoint_name(endpoint: str | None) -> str:
-    return _ENDPOINTS.get(endpoint or "", "Event-free survival")
+    return _ENDPOINTS.get(endpoint or "", "Survival probability")
 
 
 def competing_deaths(endpoint: str | None) -> str:
@@ -96,17 +96,20 @@ def with_interval(estimate: Estimate, form: str = ".3f") -> str:
 
 
 def p_value(p: float) -> str:
-    return "< 0.001" if p < 0.001 else f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
+    if not 0.001 <= p <= 0.99:
+        return "<0.001" if p < 0.001 else ">0.99"
+    return f"{p:.3f}" if p < 0.1 else f"{p:.2f}"
 
 
 def p_phrase(p: float | None) -> str:
     if p is None:
         return f"p {NOT_ESTIMABLE}"
-    return f"p {p_value(p)}" if p < 0.001 else f"p = {p_value(p)}"
+    text = p_value(p)
+    return f"p {text[0]} {text[1:]}" if text[0] in "<>" else f"p = {text}"
 
 
-def listing(names: Sequence[str]) -> str:
-    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+def listing(names: Sequence[str], joint: str = "and") -> str:
+    return f" {joint} ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
 
 
 def counted(count: int, noun: str) -> str:

@@ -64,6 +64,13 @@ def paired_t(repeats: Sequence[Floats]) -> Estimate:
     return wald(mean, variance / folds, folds - 1)
 
 
+def holm_adjusted(p_values: Sequence[float]) -> list[float]:
+    """Holm's p-values. statsmodels' are equal, but it collects all garbage on every call."""
+    order = np.argsort(p_values)
+    stepped = np.maximum.accumulate(np.sort(p_values) * np.arange(len(order), 0, -1))
+    return list(map(float, np.minimum(stepped, 1)[np.argsort(order)]))
+
+
 def _between_folds(repeats: Sequence[Floats]) -> tuple[float, float, float]:
     """The mean, the variance within a repeat, and the number of folds in a repeat."""
     usable = [values for values in repeats if len(values) > 1]

@@ -5,6 +5,8 @@ from os import PathLike
 from pathlib import Path
 from typing import Any
 
+from threadpoolctl import threadpool_limits
+
 from slidesurv import execution, files
 from slidesurv.cohort.listings import require_replaceable, write_cohort
 from slidesurv.cohort.summary import log_summary
@@ -40,7 +42,8 @@ def evaluate(
     results = read_results(predictions, outcomes, settings)
     log_summary(results.cohort)
     fingerprint = _fingerprint(results)
-    with files.own_folder(folder):
+    # The matrices are small, and threads only stall them on a busy machine.
+    with files.own_folder(folder), threadpool_limits(1, "blas"):
         require_same_or_overwrite(folder, fingerprint, settings.overwrite)
         if not settings.overwrite:
             require_replaceable(results.cohort, folder)

@@ -110,3 +110,14 @@ def make_study(patients=200, models=("mhattnsurv",), repeats=1, signal=0.8, seed
         tuning=tuning,
         training={models[0]: {"steps": 400, "train_patches": 16, "learning_rate": 3e-4}},
     )
+
+
+def site_study(site_effect, sites, patients=500):
+    """Features that hold a site's tint and nothing else."""
+    rng = np.random.default_rng(0)
+    site = rng.integers(sites, size=patients)
+    outcomes = simulate_outcomes(site_effect * np.linspace(-1, 1, sites)[site], rng)
+    cohort = make_cohort(*outcomes, sites=tuple(map(str, site)))
+    x = 3 * rng.normal(size=(sites, 20))[site] + rng.normal(size=(patients, 20))
+    table = cross_validate(cohort, {"model": x}, [stratified_folds(cohort.event, rng)])[0]
+    return StudyResults(cohort, table, Settings(), tissue_mm2=np.exp(rng.normal(size=patients)))

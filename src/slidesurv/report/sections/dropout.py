@@ -15,6 +15,12 @@ def dropout_section(summary: Summary) -> Section:
     tuned = {name: model.dropout for name, model in summary.models.items() if model.dropout}
     if not tuned:
         return Section("Dropout", [])
+    if all(len(dropout.rates) == 1 for dropout in tuned.values()):
+        text = (
+            "The effect of dropout is not estimable: each model was trained at one rate only. To "
+            "see it, give several, as in --dropout 0,0.2,0.5,0.8."
+        )
+        return Section("Dropout", [text])
     rates: list[dict[str, Cell | str | int]] = [
         {
             "Model": model_name(name),
@@ -41,17 +47,15 @@ def dropout_section(summary: Summary) -> Section:
             "Inner folds chose each outer fold's rate. The outer scores of single rates are shown "
             "only to see what dropout does: quoting the best of them would be tuning on test "
             "patients.",
-            *_chart(summary, tuned, caption),
+            _chart(summary, tuned, caption),
             Table("dropout", "C-index at each dropout rate", caption, rates, folded=len(rates) > 6),
             Table("no-dropout", "Gain in outer c-index from dropout", caption, gains),
         ],
     )
 
 
-def _chart(summary: Summary, tuned: dict[str, Dropout], caption: str) -> list[Chart]:
+def _chart(summary: Summary, tuned: dict[str, Dropout], caption: str) -> Chart:
     grid = sorted({rate.rate for dropout in tuned.values() for rate in dropout.rates})
-    if len(grid) < 2:
-        return []
     panels: dict[str, list[charts.Series]] = {}
     for title, score in (("Inner folds", "inner_c_index"), ("Outer folds", "outer_c_index")):
         for name, dropout in tuned.items():
@@ -62,4 +66,4 @@ def _chart(summary: Summary, tuned: dict[str, Dropout], caption: str) -> list[Ch
     ticks = [f"{rate:g}" for rate in grid]
     draw = partial(charts.profiles, panels=panels, ticks=ticks, axis="Dropout", measure="C-index")
     caption += " Inner scores share their patients between outer folds, and so have none."
-    return [Chart("dropout", "C-index against dropout rate", caption, draw)]
+    return Chart("dropout", "C-index against dropout rate", caption, draw)

@@ -53,7 +53,7 @@ def hazards_section(summary: Summary) -> Section:
         blocks.append(
             Table(
                 "adjusted-model",
-                f"The adjusted Cox model of {model_name(summary.main_model)}",
+                f"The adjusted Cox model: {model_name(summary.main_model)}",
                 "With 95% intervals. A missing value has a term of its own, so no one is lost.",
                 [{"Term": term, **_effect(effect, form=".3f")} for term, effect in terms.items()],
             )
@@ -107,7 +107,7 @@ def _tests(summary: Summary) -> Table:
     if cross_validated:
         caption += (
             " The hazard ratio and the trend test allow for retraining. The plain test does not: "
-            "on pure noise it falls below 0.05 about twice as often as it should."
+            "on pure noise it falls below 0.05 two to three times as often as it should."
         )
     return Table("risk-group-tests", "Separation of the risk groups", caption, rows)
 

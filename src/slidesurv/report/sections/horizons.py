@@ -4,7 +4,7 @@ from functools import partial
 
 from slidesurv.report import charts, curves, wording
 from slidesurv.report.blocks import Cell, Chart, Section, Table, estimate_cell
-from slidesurv.report.drawing import label, model_style
+from slidesurv.report.drawing import model_style
 from slidesurv.report.wording import model_name
 from slidesurv.stats.estimates import Estimate
 from slidesurv.validation.summary.discrimination import CLINICAL, is_image_model
@@ -80,7 +80,7 @@ def calibration_section(summary: Summary) -> Section:
         + wording.competing_deaths(summary.cohort.endpoint),
         *_calibration_charts(summary, main, others),
         Table(
-            "calibration", f"Brier score and calibration of {model_name(main)}", caption, rows[:own]
+            "calibration", f"Brier score and calibration: {model_name(main)}", caption, rows[:own]
         ),
     ]
     if others:
@@ -130,7 +130,12 @@ def _calibration_charts(summary: Summary, main: str, others: list[str]) -> list[
     names = list(summary.models)
     horizons = [each for each in summary.models[main].horizons if each.calibration]
     horizons = horizons[:: -(-len(horizons) // _MOST_PANELS)]
-    panels = [(f"Survival at {each.label}", each, model_style(main, names)) for each in horizons]
+    survival = (
+        "Cause-specific survival"
+        if wording.competing_deaths(summary.cohort.endpoint)
+        else "Survival"
+    )
+    panels = [(f"{survival} at {each.label}", each, model_style(main, names)) for each in horizons]
     caption = (
         "Kaplan-Meier against predicted survival, in groups of patients with similar predictions"
         + (", from the first repeat" if len(summary.folds.repeats) > 1 else "")
@@ -138,16 +143,16 @@ def _calibration_charts(summary: Summary, main: str, others: list[str]) -> list[
         "between panels."
     )
     draw = partial(curves.calibration, panels=panels)
-    drawn = [Chart("calibration", f"Calibration of {model_name(main)}", caption, draw)]
+    drawn = [Chart("calibration", f"Calibration: {model_name(main)}", caption, draw)]
     middle = horizons[len(horizons) // 2].label
     panels = [
-        (label(model_name(name), 26), each, model_style(name, names))
+        (model_name(name), each, model_style(name, names))
         for name in others
         for each in summary.models[name].horizons
         if each.label == middle and each.calibration
     ]
     if panels:
-        title = f"Calibration of the other models' survival at {middle}"
+        title = f"Calibration of the other models' {survival.lower()} at {middle}"
         draw = partial(curves.calibration, panels=panels)
         drawn.append(Chart("calibration-others", title, "As in the figure above.", draw))
     return drawn

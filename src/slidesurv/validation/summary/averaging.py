@@ -27,6 +27,8 @@ class Average:
     #: The folds that could be scored, and why each of the others could not.
     by_fold: Mapping[Fold, float]
     skipped: Mapping[Fold, str]
+    #: Patients with the event who had a part in it.
+    events: int
     #: In cross-validation each patient's influence; otherwise the value in each resample.
     spread: Floats
 
@@ -51,17 +53,22 @@ class Averager:
             raise NotEstimableError(reason + (" within a fold" if folds.cross_validated else ""))
         by_fold = {fold: part.value for fold, part in shares.items()}
         value = float(np.mean(list(by_fold.values())))
+        rows = np.concatenate(
+            [fold.rows[part.denominator[:, 0] > 0] for fold, part in shares.items()]
+        )
+        events = len(np.unique(folds.patient[rows[folds.event[rows]]]))
         if not folds.cross_validated:
             spread = np.mean([self._resampled(statistic, fold) for fold in shares], axis=0)
-            return Average(value, by_fold, skipped, spread)
+            return Average(value, by_fold, skipped, events, spread)
         # Centred on the mean of all folds: one with a single event shows no spread of its own.
         influence = np.zeros(len(folds.cohort.time))
         for fold, part in shares.items():
             influence[folds.patient[fold.rows]] += part.influence(value) / len(shares)
-        return Average(value, by_fold, skipped, influence)
+        return Average(value, by_fold, skipped, events, influence)
 
     def proportion(self, average: Average, events: int) -> Estimate:
-        """The interval of a value from 0 to 1 that rests on so many events."""
+        """The interval of a value from 0 to 1 that rests on at most so many events."""
+        events = max(min(events, average.events), 1)
         if self.folds.cross_validated:
             estimate = proportion(average.value, self._variance(average), events)
         elif 1e-9 < average.value < 1 - 1e-9:

@@ -5,12 +5,11 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-from statsmodels.stats.multitest import multipletests
 
 from slidesurv.stats.arrays import Floats, dense_ranks
 from slidesurv.stats.concordance import harrell
 from slidesurv.stats.estimates import Estimate, NotEstimableError, Shares, or_reason
-from slidesurv.stats.intervals import corrected_t, paired_t, percentile
+from slidesurv.stats.intervals import corrected_t, holm_adjusted, paired_t, percentile
 from slidesurv.validation.summary.averaging import Average, Averager
 from slidesurv.validation.summary.folds import Fold, Folds
 
@@ -67,7 +66,10 @@ def c_index(averager: Averager, risk: Floats) -> tuple[Estimate, Average | None]
         average = ranking(averager, risk, harrell)
     except NotEstimableError as error:
         return Estimate(reason=str(error)), None
-    return averager.proportion(average, int(averager.folds.cohort.event.sum())), average
+    estimate = averager.proportion(average, int(averager.folds.cohort.event.sum()))
+    if not any(np.ptp(risk[fold.rows]) for fold in averager.folds.all):
+        estimate = replace(estimate, reason="the patients compared all have the same risk")
+    return estimate, average
 
 
 @or_reason
@@ -121,7 +123,7 @@ def compare_models(folds: Folds, averages: Mapping[str, Average | None]) -> tupl
 def holm(family: Sequence[Comparison]) -> list[Comparison]:
     """Adjust for the number of comparisons that have a p-value."""
     tested = [each.difference.p for each in family if each.difference.p is not None]
-    adjusted = iter(multipletests(tested, method="holm")[1].tolist() if tested else ())
+    adjusted = iter(holm_adjusted(tested))
     return [
         each if each.difference.p is None else replace(each, p_holm=next(adjusted))
         for each in family

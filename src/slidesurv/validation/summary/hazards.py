@@ -134,6 +134,8 @@ def _effects(folds: Folds, risk: Floats, terms: Sequence[Term]) -> list[Effect]:
         fits.append((fit.coef, np.diag(fit.covariance), drift))
     coef, variance, drift = np.mean(fits, axis=0)
     variance[0] *= _inflation(folds)
+    if not 0 < variance[0] < _LARGEST_SE**2:
+        raise NotEstimableError("the data cannot single out the effect of risk")
 
     def effect(column: int, withheld: str | None) -> Effect:
         if withheld or not 0 < variance[column] < _LARGEST_SE**2:

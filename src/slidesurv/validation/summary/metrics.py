@@ -19,6 +19,7 @@ def to_metrics(summary: Summary) -> dict[str, Any]:
         "format_version": FORMAT_VERSION,
         "design": "cross-validation" if folds.cross_validated else "fixed predictions",
         "repeats": len(folds.repeats),
+        "cause_specific": summary.cohort.endpoint in ("dss", "pfi"),
         "main_model": summary.main_model,
         "models": summary.models,
         "comparisons": summary.comparisons,

@@ -43,9 +43,9 @@ def read_results(
         )
     _require_shared_folds(table, rows)
     cohort = assemble_cohort(outcomes, None, settings, only=rows["patient_id"])
-    cohort = _with_excluded(
-        cohort, lacking, table.row_numbers[table[table.id_column(own_settings)] == ""]
-    )
+    nameless = table.row_numbers[table[table.id_column(own_settings)] == ""]
+    unused = [*table.ignored, *(Exclusion(f"row {n}", "row with no patient ID") for n in nameless)]
+    cohort = _with_excluded(cohort, lacking, unused)
     rows = rows[rows["patient_id"].isin(cohort.patient_ids)]
     notes = tuple(_notes(table, rows, cohort))
     rows = rows.drop(columns=_surplus_horizons(rows))
@@ -72,6 +72,7 @@ def _rows(table: Table, settings: Settings) -> pd.DataFrame:
             f'{table.name}: has no column "risk".\nGive that header to the column in which a '
             f"higher value means an earlier event. {table.listing()}"
         )
+    _refuse_training_rows(table)
     findings = Findings()
     rows = read_roster(table, settings, findings).patients.to_frame("patient_id")
     for name, default in (("model", ONLY_MODEL), ("repeat", 1), ("fold", 1)):
@@ -102,6 +103,16 @@ def _rows(table: Table, settings: Settings) -> pd.DataFrame:
             "slides or fold models first, or tell the rows apart in a column headed model."
         )
     return rows
+
+
+def _refuse_training_rows(table: Table) -> None:
+    for column in filter(None, map(table.find, ("fold", "split", "set"))):
+        if (training := table[column].str.lower().isin(["train", "training"])).any():
+            raise table.fault(
+                table[column][training],
+                "marks training patients, whose risks would flatter the model",
+                "Keep only the rows of patients that the model did not train on.",
+            )
 
 
 def _labels(table: Table, column: str, rows: pd.Index) -> pd.Series:
@@ -135,14 +146,12 @@ def _require_shared_folds(table: Table, rows: pd.DataFrame) -> None:
         )
 
 
-def _with_excluded(cohort: Cohort, lacking: list[str], nameless: pd.Index) -> Cohort:
+def _with_excluded(cohort: Cohort, lacking: list[str], unused_rows: list[Exclusion]) -> Cohort:
     """Account for rows of the predictions of which the outcomes know nothing."""
     listed = {each.item for each in cohort.excluded}
     unknown = [name for name in lacking if name not in listed]
     more = [Exclusion(name, "patient: no prediction") for name in unknown]
-    more += [
-        Exclusion(f"row {row} of the predictions", "row with no patient ID") for row in nameless
-    ]
+    more += [Exclusion(f"{row.item} of the predictions", row.reason) for row in unused_rows]
     counts = Counter(cohort.excluded_patients) + Counter({"no prediction": len(unknown)})
     return replace(cohort, excluded=(*cohort.excluded, *more), excluded_patients=dict(counts))
 

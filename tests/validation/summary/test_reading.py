@@ -1,0 +1,87 @@
+import numpy as np
+import pandas as pd
+import pytest
+
+from slidesurv import files
+from slidesurv.errors import InputError
+from slidesurv.settings import Settings
+from slidesurv.validation.summary.reading import read_results
+
+IDS = ["007", "7", "1.10", "1E5", "NA", "=1+1", "<b>", "P8"]
+OUTCOMES = pd.DataFrame(
+    {"patient_id": IDS, "time_days": np.arange(1, 9) * 100, "event": [1, 0] * 4}
+)
+RISKS = pd.DataFrame({"patient_id": IDS, "risk": np.linspace(1.5, -2, 8)})
+
+
+def read(predictions, outcomes=OUTCOMES, **options):
+    return read_results(predictions, outcomes, Settings(**options))
+
+
+def test_our_own_file_joins_whatever_the_ids(tmp_path):
+    files.write_csv(tmp_path / "risks.csv", RISKS.assign(model="abmil"))
+    results = read(tmp_path / "risks.csv")
+    assert results.cohort.patient_ids == tuple(sorted(IDS))
+    assert results.predictions[["patient_id", "risk"]].equals(RISKS)
+    assert set(results.predictions.model) == {"model"}
+
+
+def test_a_spreadsheets_spelling_reads_alike(tmp_path):
+    table = RISKS.set_axis(["Patient ID", "Risk score"], axis=1).assign(
+        **{"Risk group": "High risk"}
+    )
+    table.to_csv(tmp_path / "risks.csv", sep=";", decimal=",", index=False, encoding="utf-8-sig")
+    outcomes = OUTCOMES.rename(columns={"patient_id": "who"})
+    rows = read(tmp_path / "risks.csv", outcomes, id_column="who").predictions
+    assert list(rows.risk) == list(RISKS.risk)
+    assert set(rows.risk_group) == {"high"}
+
+
+def test_every_patient_of_either_table_is_analysed_or_listed():
+    more = pd.DataFrame({"patient_id": ["new", "blank", ""], "risk": [1, np.nan, 2]})
+    risks = pd.concat([RISKS.iloc[1:].replace(-2.0, np.nan), more])
+    cohort = read(risks).cohort
+    assert len(cohort.patient_ids) == 6
+    assert cohort.excluded_patients == {"no prediction": 3, "not in the outcomes table": 1}
+    assert {each.item for each in cohort.excluded} == {
+        *("007", "P8", "new", "blank"),
+        "row 10 of the predictions",
+    }
+
+
+def test_models_are_judged_on_the_patients_that_all_have():
+    results = read(pd.concat([RISKS.assign(model="a"), RISKS.iloc[2:].assign(model="b")]))
+    assert results.predictions.groupby("model").size().to_dict() == {"a": 6, "b": 6}
+    assert results.cohort.excluded_patients == {"no prediction": 2}
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (RISKS.rename(columns={"risk": "score"}), 'no column "risk"'),
+        (RISKS.assign(risk="high"), "text where a number"),
+        (RISKS.assign(risk=np.nan), "no patient has a risk"),
+        (RISKS.assign(split=["Train", "test"] * 4), "marks training patients"),
+        (RISKS.assign(survival_1y=85), "not percentages"),
+        (RISKS.assign(fold=[1, 2] * 3 + ["", ""]), "is blank"),
+        (pd.concat([RISKS, RISKS.assign(risk=0)]), "counted twice"),
+        (pd.concat([RISKS.assign(fold=1), RISKS.assign(fold=2)]), "counted twice"),
+        (pd.concat([RISKS.assign(model=n, fold=n) for n in (1, 2)]), "different folds"),
+        (pd.concat([RISKS.assign(model=n) for n in range(31)]), "the limit is 30"),
+        (RISKS.assign(patient_id=list("abcdefgh")), "no patient is left"),
+    ],
+)
+def test_what_would_mislead_is_refused(table, message):
+    with pytest.raises(InputError, match=message):
+        read(table)
+
+
+def test_what_cannot_be_used_is_noted():
+    table = RISKS.assign(survival_1y=0.5, risk_group=[0, 1] * 4, unusual=[1] + [0] * 7)
+    notes = " ".join(read(table, OUTCOMES.rename(columns={"time_days": "time"})).notes)
+    for phrase in ("Add --time-unit", "groups were made from the risks", "1 of the patients"):
+        assert phrase in notes
+    curve = read(RISKS.assign(**{f"survival_{month}m": 0.5 for month in range(1, 61)}))
+    assert list(curve.predictions.filter(like="survival")) == [
+        f"survival_{m}m" for m in range(5, 61, 5)
+    ]
