@@ -15,7 +15,7 @@ def resolve_devices(name: str) -> tuple[str, ...]:
     "auto" is otherwise the CPU. Other accelerators, such as "mps", serve when they are named.
     """
     name = name.strip().lower()
-    if name == "cpu":
+    if name.partition(":")[0] == "cpu":
         return ("cpu",)
     gpus = cuda_devices()
     if name == "auto" or (name == "cuda" and gpus):

@@ -30,7 +30,13 @@ _GPU_BATCH_STEP = 64
 def load_encoder(spec: EncoderSpec, device: str, precision: str) -> "Encoder":
     """``precision`` is "auto" or one of ``PRECISIONS``."""
     if device.startswith("cuda"):
-        return CudaEncoder(spec, device, "fp16" if precision == "auto" else precision)
+        try:
+            return CudaEncoder(spec, device, "fp16" if precision == "auto" else precision)
+        except torch.OutOfMemoryError:
+            raise InputError(
+                f"--device {device}: has too little free memory for {spec.preset.name}.\n"
+                "End what else runs on it, or choose another --device."
+            ) from None
     if precision == "auto":
         precision = "bf16" if device == "cpu" and cpu_has_bf16() else "fp32"
     return Encoder(spec, device, precision)
