@@ -90,10 +90,10 @@ def time_peer(python: str, weights: Path, groups: list[dict[str, Path]]) -> list
     return json.loads(done.stdout.splitlines()[-1])
 
 
-def time_command(slide: Path, out: Path) -> float:
+def time_command(slide: Path, out: Path, weights: Path) -> float:
     start = time.perf_counter()
     command = [sys.executable, "-m", "slidesurv", "extract", slide, "--out", out, "--device", "cpu"]
-    subprocess.run(command, stdout=subprocess.DEVNULL, check=True)
+    subprocess.run([*command, "--encoder-weights", weights], stdout=subprocess.DEVNULL, check=True)
     return time.perf_counter() - start
 
 
@@ -102,8 +102,13 @@ def main() -> None:
     parser.add_argument("--peer", metavar="PYTHON", help="an interpreter that has LazySlide")
     parser.add_argument("--patches", type=int, default=1000, help="tissue patches in each case")
     parser.add_argument("--cases", nargs="+", choices=CASES, default=["20x", "40x"])
+    parser.add_argument("--weights", type=Path, help="a local file, in place of a download")
+    parser.add_argument("--precision", default="auto")
     arguments = parser.parse_args()
-    settings, cores = Settings(device="cpu"), execution.core_count()
+    settings = Settings(
+        device="cpu", encoder_weights=arguments.weights, precision=arguments.precision
+    )
+    cores = execution.core_count()
     weights = choose_features(settings)[0].weights
     with tempfile.TemporaryDirectory() as scratch:
         folder = Path(scratch)
@@ -112,7 +117,7 @@ def main() -> None:
         with Extractor(folder / "features", settings) as extractor:
             ours = [time_extraction(extractor, slides) for slides in groups]
         peer = time_peer(arguments.peer, weights, groups) if arguments.peer else None
-        cold = time_command(min(groups[0].values()), folder / "cold")
+        cold = time_command(min(groups[0].values()), folder / "cold", weights)
         alone, precision = encoder_alone(settings, "cpu", cores, calls=6)
         print(f"{cores} cores, {precision}. The encoder alone: {alone:.1f} patches/s.")
         print(f"The whole command on a slide of about 36 patches: {cold:.1f} s.")
