@@ -4,8 +4,8 @@
 
 Both sides draw 64 patients × 32 patches × 512 features from simulated bags in memory, and train
 8 heads with key dropout 0.1, dropout 0.5, the Cox loss and Adam. A study trains many models, so
-the rate is model-steps per second. The plain loop is tried with all cores on one model and with a
-model on each core, and the faster counts.
+the rate is model-steps per second. The plain loop runs as PyTorch does by default, with all cores
+on one model, and also with a model on each core.
 """
 
 import argparse
@@ -22,7 +22,8 @@ from slidesurv import execution
 from slidesurv.features.bags import describe_bag
 from slidesurv.settings import Settings
 from slidesurv.training.bank import open_bank
-from slidesurv.training.loop import Job, TrainingData, repeatable, train_members, training_dtype
+from slidesurv.training.jobs import Job, TrainingData
+from slidesurv.training.loop import repeatable, train_members, training_dtype
 from slidesurv.training.methods import METHODS, Candidate
 
 PATIENTS, BAG, WIDTH, HEADS, BATCH, PATCHES = 320, 200, 512, 8, 64, 32
@@ -66,12 +67,12 @@ def our_rate(data: TrainingData, device: torch.device, steps: int, models: int) 
     everyone = np.arange(PATIENTS)
 
     def train(count: int) -> None:
-        candidate = Candidate(0.5, BATCH, PATCHES, count, 6e-5, time_noise=0.0)
+        candidate = Candidate(0.5, BATCH, PATCHES, count, 6e-5, 0.0, time_noise=0.0, bag_noise=0.0)
         jobs = [
             Job(METHODS["mhattnsurv"], candidate, everyone, everyone[:0], PATIENTS, seed)
             for seed in range(models)
         ]
-        train_members(jobs, data, Settings(), device)
+        train_members(jobs, data, Settings(recipe="paper", validate_epochs=0), device)
 
     with repeatable():
         train(5)
@@ -99,10 +100,10 @@ def main() -> None:
         with open_bank(Path(folder), {name: [name] for name in paths}, paths, bags) as bank:
             data = TrainingData(bank, rng.exponential(size=PATIENTS), rng.random(PATIENTS) < 0.4)
             rates = _on_cpu(data) if device.type == "cpu" else _on_gpu(data, device)
-    *plain, ours = rates.values()
+    ours = list(rates.values())[-1]
+    print(f"slidesurv's products are in {training_dtype(device, 'auto')}")
     for name, rate in rates.items():
-        print(f"{name:48} {1000 / rate:8.3f} ms per step")
-    print(f"{training_dtype(device, 'auto')}: {ours / max(plain):.2f}× the faster plain loop")
+        print(f"{name:46} {1000 / rate:8.3f} ms per step; slidesurv is {ours / rate:5.2f}×")
 
 
 def _on_cpu(data: TrainingData) -> dict[str, float]:

@@ -31,7 +31,7 @@ def test_the_paper_recipe_is_sections_4_1_to_4_3():
             assert (each.batch_patients, each.train_patches, each.learning_rate) == (64, 32, 6e-5)
             assert each.steps == each.steps_in(paper.restart_epochs, 320) == 20_000
             assert each.steps_in(paper.validate_epochs, 320) == 500
-            assert each.weight_decay == each.time_noise == 0
+            assert each.weight_decay == each.time_noise == each.bag_noise == 0
 
 
 @pytest.mark.parametrize(

@@ -23,6 +23,13 @@ Advance = Callable[[float], None]
 Display = Callable[[str, float], AbstractContextManager[Advance]]
 
 _POLL_SECONDS = 0.2
+_WORKER_ENVIRONMENT = {
+    # loky would take the import of PyTorch for a leak, and restart the worker.
+    "LOKY_MAX_MEMORY_LEAK_SIZE": "1e18",
+    # glibc would hand each step's arrays back to the kernel, and fault them in again.
+    "MALLOC_MMAP_THRESHOLD_": str(32 * 2**20),
+    "MALLOC_TRIM_THRESHOLD_": str(128 * 2**20),
+}
 
 
 def _ignore(amount: float) -> None:
@@ -167,8 +174,7 @@ class _Slot:
                 1,
                 initializer=_start_worker,
                 initargs=(self._far_end, self._number),
-                # loky would take the import of PyTorch for a leak, and restart the worker.
-                env={"LOKY_MAX_MEMORY_LEAK_SIZE": "1e18"},
+                env=_WORKER_ENVIRONMENT,
             )
         try:
             return self._pool.submit(task.work)

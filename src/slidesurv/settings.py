@@ -76,6 +76,8 @@ RECIPES: dict[str, dict[str, Any]] = {
         "weight_decay": 0.0,
         "adam_beta2": 0.999,
         "time_noise": 0.0,
+        "bag_noise": 0.0,
+        "query_init": "width",
         "standardise": False,
         "risk_init": "uniform",
         "ties": "breslow",
@@ -199,6 +201,9 @@ class Settings(BaseModel):
     time_noise: NonNegativeFloat | None = option(
         G.TRAINING, None, "Gaussian noise on the ranks of training times, which run from 0 to 1."
     )
+    bag_noise: NonNegativeFloat | None = option(
+        G.TRAINING, None, "Gaussian shift shared by a bag's scaled features, as a stain would give."
+    )
     dropout: Several[Rate] = option(
         G.TRAINING, (), "Dropout rates a,b on the pooled vector; inner folds choose among them."
     )
@@ -220,7 +225,7 @@ class Settings(BaseModel):
         G.TRAINING, "uniform", "First key weights: uniform within ±1/√d, or standard Gaussian."
     )
     query_init: Literal["width", "head"] = option(
-        G.TRAINING, "width", "First query: uniform within ±1/√d, or within ±1/√(d/heads)."
+        G.TRAINING, "head", "First query: uniform within ±1/√d, or within ±1/√(d/heads)."
     )
     risk_init: Literal["zero", "uniform"] = option(G.TRAINING, "zero", "First risk weights.")
     ties: Literal["efron", "breslow"] = option(G.TRAINING, "efron", "Tied times in the Cox loss.")

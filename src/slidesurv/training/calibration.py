@@ -81,7 +81,9 @@ def calibrate(
     ridge = [_IMAGE_RIDGE, *[_CLINICAL_RIDGE] * design.shape[1]]
 
     within_folds = fit_cox(both, time, event, strata=inner_fold, ridge=ridge)
-    slope = _shrunk(within_folds.coef[0], within_folds.covariance[0, 0])
+    # Each pair of patients meets twice out of fold, as either trains the model that scores the
+    # other. On noise, that doubles the variance of the slope.
+    slope = _shrunk(within_folds.coef[0], 2 * within_folds.covariance[0, 0])
     # The covariates' best coefficients, given that slope.
     fit = fit_cox(both, time, event, ridge=ridge)
     coef = fit.coef[1:] + fit.covariance[1:, 0] / fit.covariance[0, 0] * (slope - fit.coef[0])

@@ -16,7 +16,8 @@ from slidesurv import execution, files
 from slidesurv.errors import InputError
 from slidesurv.settings import Settings
 from slidesurv.training.ensemble import Ensemble, join_members
-from slidesurv.training.loop import Job, TrainingData, repeatable, train_members
+from slidesurv.training.jobs import Job, TrainingData
+from slidesurv.training.loop import repeatable, train_members
 from slidesurv.training.member import score
 from slidesurv.training.methods import Candidate, CohortSize, Method
 from slidesurv.training.partitions import Partition

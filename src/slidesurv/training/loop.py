@@ -3,67 +3,24 @@
 import math
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from slidesurv import execution
 from slidesurv.encoders.devices import cpu_has_bf16
 from slidesurv.settings import Settings
-from slidesurv.stats.concordance import harrell_c
-from slidesurv.stats.estimates import NotEstimableError
 from slidesurv.training.bank import Bank
-from slidesurv.training.graph import Rows, subgraph
+from slidesurv.training.batches import batches
+from slidesurv.training.jobs import Job, TrainingData
 from slidesurv.training.loss import cox_loss
 from slidesurv.training.member import Member, score
-from slidesurv.training.methods import Candidate, Method
-from slidesurv.training.sampling import draw_rows, seed_of, training_blocks
+from slidesurv.training.sampling import draw_rows, seed_of
 
 #: Patches given to a model that wants to see the data before training, as K-means does.
 _PREPARE_PATCHES = 4096
-
-
-@dataclass(frozen=True, eq=False)
-class TrainingData:
-    """A cohort's bags, and its outcomes in the same order."""
-
-    bank: Bank
-    time: NDArray[np.float64]
-    event: NDArray[np.bool_]
-
-    def c_index(self, patients: Rows, risk: NDArray[np.float64]) -> float:
-        """NaN where no pair of these patients can be compared."""
-        try:
-            return harrell_c(self.time[patients], self.event[patients], risk)
-        except NotEstimableError:
-            return math.nan
-
-
-@dataclass(frozen=True, eq=False)
-class Job:
-    """One model to train. It sees the outcomes of ``train`` and ``held_out`` only."""
-
-    method: Method
-    candidate: Candidate
-    train: Rows
-    held_out: Rows
-    #: How many patients make an epoch. It is the same for a whole study, so that jobs can stack.
-    epoch_patients: float
-    seed: int
-
-    @property
-    def batch_patients(self) -> int:
-        return min(self.candidate.batch_patients, len(self.train))
-
-    @property
-    def shape(self) -> tuple[object, ...]:
-        """Jobs of one shape can be trained as a stack."""
-        schedule = replace(self.candidate, dropout=0.0)
-        return self.method.name, schedule, self.batch_patients, self.epoch_patients
 
 
 def train_members(
@@ -89,9 +46,9 @@ def train_members(
     check_every = _steps(settings.validate_epochs, job)
     keepers = [_BestKeeper(*pair, data, settings) for pair in zip(members, jobs, strict=True)]
 
-    batches = _batches(jobs, members, data, dtype)
+    steps = batches(jobs, members, data, dtype)
     for step, (features, neighbours, time, event) in zip(
-        range(1, candidate.steps + 1), batches, strict=False
+        range(1, candidate.steps + 1), steps, strict=False
     ):
         cosine = (1 + math.cos(math.pi * ((step - 1) % period) / period)) / 2
         optimiser.param_groups[0]["lr"] = candidate.learning_rate * cosine
@@ -147,48 +104,6 @@ def _new_member(job: Job, bank: Bank, settings: Settings) -> Member:
         rows = draw_rows(bank, rng.choice(job.train, _PREPARE_PATCHES), 1, False, rng)
         network.prepare(member.scaled(bank.take(rows[:, 0], member.mean.device)))
     return member
-
-
-def _batches(
-    jobs: Sequence[Job], members: Sequence[Member], data: TrainingData, dtype: torch.dtype
-) -> Iterator[tuple[Tensor, Tensor | None, Tensor, Tensor]]:
-    """Scaled features [models, patients, patches, width], neighbours, times and events."""
-    bank, device, graph = data.bank, members[0].mean.device, jobs[0].method.hops > 0
-    mean = torch.stack([member.mean for member in members])[:, None, None]
-    scale = torch.stack([member.scale for member in members])[:, None, None]
-    streams = [_blocks(job, data) for job in jobs]
-    for blocks in zip(*streams, strict=True):
-        rows, *outcomes = (np.stack(part, axis=1) for part in zip(*blocks, strict=True))
-        on_device = (torch.from_numpy(part).to(device) for part in outcomes)
-        for chosen, features, time, event in zip(
-            rows, bank.take_each(rows, device), *on_device, strict=True
-        ):
-            centred = features.sub_(mean) if features.dtype == mean.dtype else features - mean
-            scaled = centred if dtype == centred.dtype else torch.empty_like(centred, dtype=dtype)
-            neighbours = subgraph(chosen[0], bank.neighbours) if graph else None
-            yield (
-                torch.mul(centred, scale, out=scaled),
-                None if neighbours is None else torch.from_numpy(neighbours).to(device),
-                time,
-                event,
-            )
-
-
-def _blocks(job: Job, data: TrainingData) -> Iterator[tuple[NDArray[Any], ...]]:
-    """One job's rows, times and events, for a block of steps at a time."""
-    # The loss sees only the order of times, so noise on ranks means the same in every cohort.
-    ranks = np.sort(data.time[job.train]).searchsorted(data.time) / len(job.train)
-    noise = np.random.default_rng(seed_of(job.seed, "noise"))
-    for patients, rows in training_blocks(
-        data.bank,
-        job.train,
-        batch=job.batch_patients,
-        patches=job.candidate.train_patches,
-        regions=job.method.hops > 0,
-        seed=seed_of(job.seed, "batches"),
-    ):
-        time = noise.normal(ranks[patients], job.candidate.time_noise)
-        yield rows, time.astype(np.float32), data.event[patients]
 
 
 class _Alone(nn.Module):

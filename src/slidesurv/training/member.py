@@ -65,7 +65,7 @@ def score(
     for member in members:
         member.eval()
     scores = np.empty((len(members), len(patients)))
-    sizes = bank.sizes[patients].clip(max=limit)
+    sizes = np.minimum(bank.sizes[patients], limit or bank.sizes.max())
     capacity = _CPU_PATCHES if device.type == "cpu" else _GPU_PATCHES
     pooling = isinstance(first.network, PoolingModel)
     for batch in _batches(sizes, capacity if pooling else 1):

@@ -14,7 +14,7 @@ from slidesurv.models.mhattnsurv_stacked import StackedMHAttnSurv
 from slidesurv.models.patchgcn import HOPS, PatchGCN
 from slidesurv.settings import Settings
 
-_MOST_EPOCHS = 80
+_FEWEST_EPOCHS, _MOST_EPOCHS = 8, 80
 _FEWEST_STEPS = 100
 
 
@@ -27,8 +27,9 @@ class Candidate:
     train_patches: int
     steps: int
     learning_rate: float
-    weight_decay: float = 0.0
+    weight_decay: float = 0.5
     time_noise: float = 0.1
+    bag_noise: float = 0.5
 
     def steps_in(self, epochs: int, patients: float) -> int:
         return round(epochs * max(1.0, patients / self.batch_patients))
@@ -43,15 +44,17 @@ class CohortSize:
     #: In the mean inner model's training set.
     patients: float
 
-    def fit(self, default: Candidate) -> Candidate:
-        """Spend no more on small bags and few patients than they can use."""
-        steps = _MOST_EPOCHS * self.patients / default.batch_patients
+    def fit(self, default: Candidate, width_power: float) -> Candidate:
+        """Spend no more than small bags and few patients can use, and more on many patients."""
+        epoch = self.patients / default.batch_patients
+        fewest, most = _FEWEST_EPOCHS * epoch, max(_MOST_EPOCHS * epoch, _FEWEST_STEPS)
+        # Adam moves every weight by about the rate, so a sum of more of them moves further.
+        rate = default.learning_rate * (128 / max(self.width, 32)) ** width_power
         return replace(
             default,
             train_patches=min(default.train_patches, self.median_patches),
-            steps=min(default.steps, max(_FEWEST_STEPS, round(steps))),
-            # Adam moves every weight by about the rate, so a wider sum of them moves further.
-            learning_rate=float(f"{default.learning_rate * (128 / self.width) ** 0.5:.2g}"),
+            steps=round(min(max(default.steps, fewest), most)),
+            learning_rate=float(f"{rate:.2g}"),
         )
 
 
@@ -61,6 +64,8 @@ class Method:
     #: Makes a module from ``[bags, patches, width]`` to ``[bags]``, given width and dropout rate.
     build: Callable[[int, float, Settings], nn.Module]
     defaults: tuple[Candidate, ...]
+    #: The defaults' learning rates are for 128 features, and fall with this power of the width.
+    width_power: float = 0.5
     #: The time that a patch takes in training, roughly, for the progress bar.
     cost: float = 1.0
     #: For a graph model, how many edges away one patch can feel another.
@@ -73,7 +78,7 @@ class Method:
         names = {field.name for field in fields(Candidate)} - {"dropout"}
         given = settings.model_dump(include=names, exclude_none=True)
         starts = [self._nearest(rate) for rate in sorted(settings.dropout)] or self.defaults
-        chosen = [replace(size.fit(start), **given) for start in starts]
+        chosen = [replace(size.fit(start, self.width_power), **given) for start in starts]
         if settings.epochs and not settings.steps:
             chosen = [replace(c, steps=c.steps_in(settings.epochs, size.patients)) for c in chosen]
         return tuple(dict.fromkeys(chosen))
@@ -100,15 +105,20 @@ def _baseline(model: Callable[..., nn.Module]) -> Callable[[int, float, Settings
     )
 
 
-_TWO = (Candidate(0.3, 32, 64, 300, 4e-3),)
+def _two_rates(batch: int, patches: int, steps: int, rate: float) -> tuple[Candidate, ...]:
+    return tuple(Candidate(dropout, batch, patches, steps, rate) for dropout in (0.0, 0.5))
+
+
 METHODS = {
     method.name: method
     for method in (
-        Method("mhattnsurv", _mhattnsurv, _TWO, stack=StackedMHAttnSurv),
-        Method("avgpool", _baseline(AvgPool), _TWO),
-        Method("deepattnmisl", _baseline(DeepAttnMISL), _TWO),
-        Method("patchgcn", _baseline(PatchGCN), _TWO, hops=HOPS),
-        Method("abmil", _baseline(ABMIL), _TWO),
+        Method(
+            "mhattnsurv", _mhattnsurv, _two_rates(16, 128, 300, 5e-3), 1, stack=StackedMHAttnSurv
+        ),
+        Method("avgpool", _baseline(AvgPool), _two_rates(16, 128, 300, 5e-3), 1, cost=0.5),
+        Method("deepattnmisl", _baseline(DeepAttnMISL), _two_rates(16, 128, 300, 2e-3)),
+        Method("patchgcn", _baseline(PatchGCN), _two_rates(16, 48, 100, 1e-3), cost=30, hops=HOPS),
+        Method("abmil", _baseline(ABMIL), _two_rates(16, 48, 200, 1e-3), cost=8),
     )
 }
 

@@ -16,7 +16,7 @@ from slidesurv.features.bags import BagInfo
 from slidesurv.features.definition import FeatureDefinition, common_definition
 from slidesurv.settings import Settings
 from slidesurv.training.bank import open_bank
-from slidesurv.training.loop import TrainingData
+from slidesurv.training.jobs import TrainingData
 from slidesurv.training.methods import Method, methods_named
 
 _log = logging.getLogger(__name__)

@@ -12,7 +12,8 @@ from slidesurv.settings import Settings
 from slidesurv.training.fitting import best_of, train_all
 from slidesurv.training.graph import Rows
 from slidesurv.training.handover import survival_model
-from slidesurv.training.loop import TrainingData, repeatable
+from slidesurv.training.jobs import TrainingData
+from slidesurv.training.loop import repeatable
 from slidesurv.training.model_file import SurvivalModel
 from slidesurv.training.sampling import seed_of
 from slidesurv.training.workbench import Workbench

@@ -11,7 +11,7 @@ from slidesurv.settings import Settings
 from slidesurv.training.calibration import risk_groups, tertiles
 from slidesurv.training.fitting import Trained, best_of
 from slidesurv.training.handover import calibrate_on
-from slidesurv.training.loop import TrainingData
+from slidesurv.training.jobs import TrainingData
 from slidesurv.validation.splits import Split
 
 #: What ``train_all`` gives: the candidates of each method and partition.
@@ -75,7 +75,8 @@ def _predict(
     settings: Settings,
 ) -> pd.DataFrame:
     test = split.partition.test
-    calibration = calibrate_on(split.partition, cohort, chosen and chosen.ensemble, covariates)
+    ensemble = None if chosen is None else chosen.ensemble
+    calibration = calibrate_on(split.partition, cohort, ensemble, covariates)
     scores = np.zeros(len(test)) if chosen is None else chosen.test_scores
     table = calibration.predictions(scores, covariates.iloc[test])
     if settings.cut_points == "test":

@@ -152,7 +152,7 @@ def _score(
     # Scoring is a small part of the work, and not worth the seconds that waking a GPU takes.
     device = resolve_device("cpu" if settings.device == "auto" else settings.device)
     limit = None if settings.test_patches == "all" else settings.test_patches
-    scores, distances = [], []
+    scores, distances = list[float](), list[float]()
     with execution.progress("Scoring", len(usable)) as advance:
         for some in _rounds(usable, bags):
             with open_bank(scratch, some, paths, bags, graphs=model.method.hops > 0) as bank:
