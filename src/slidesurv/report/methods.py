@@ -151,9 +151,11 @@ def _uncertainty(summary: Summary) -> str:
     text = (
         "Intervals are 95% and tests two-sided. Variances came from each patient's influence, or "
         "from the Cox information, counting each patient once however many repeats there were. "
-        "They were doubled, as was that of the log-rank test for trend, because each fold's "
-        "patients trained the other folds' models. This is about right for a weak model, and "
-        "cautious for a strong and stable one. Kaplan-Meier bands take the risk groups as given."
+        "Because each fold's patients trained the other folds' models, variances were multiplied "
+        "by 1 + r² for c-indices and AUCs, r being the correlation of a patient's influence with "
+        "their Cox score residual, and otherwise by its upper bound of 2, as was that of the "
+        "log-rank test for trend. This is about right for a weak model, and cautious for a strong "
+        "and stable one. Kaplan-Meier bands take the risk groups as given."
     )
     if summary.comparisons:
         text += (

@@ -15,6 +15,17 @@ from slidesurv.stats.estimates import Estimate, NotEstimableError
 RETRAINING = 2.0
 
 
+def retraining_factor(influence: Floats, pull: Floats) -> float:
+    """The factor for one statistic: 1 + r², which is at most ``RETRAINING``.
+
+    Two links covary only as far as a patient's ``influence`` on the statistic, when tested, goes
+    with their ``pull`` on the model, when trained on. r is the correlation of the two.
+    """
+    if min(np.ptp(influence), np.ptp(pull)) < 1e-12:
+        return RETRAINING
+    return float(1 + np.corrcoef(influence, pull)[0, 1] ** 2)
+
+
 def wald(value: float, variance: float, df: float = np.inf) -> Estimate:
     """A symmetric interval and the test against 0: Student's, or normal without ``df``."""
     se = float(np.sqrt(variance))

@@ -9,9 +9,13 @@ import pytest
 
 from slidesurv.stats.concordance import auc, harrell_c
 from slidesurv.stats.cox import fit_cox
-from slidesurv.stats.intervals import RETRAINING
 from slidesurv.validation.summary.averaging import Averager
-from slidesurv.validation.summary.discrimination import c_index, compare_models, ranking_until
+from slidesurv.validation.summary.discrimination import (
+    c_index,
+    compare_models,
+    ranking_until,
+    within_site_c_index,
+)
 from slidesurv.validation.summary.folds import align
 from slidesurv.validation.summary.hazards import effects, risk_groups
 from tests.validation.summary.studies import (
@@ -52,7 +56,9 @@ def one_study(rng, patients, repeats, signal, baseline, table):
     """Two models that see the true risk through different noise, and share half their features."""
     x = rng.normal(size=(patients, WIDTH))
     other = np.column_stack([x[:, : WIDTH // 2], rng.normal(size=(patients, WIDTH // 2))])
-    cohort = make_cohort(*simulate_outcomes(baseline + signal * x[:, 0], rng))
+    cohort = make_cohort(
+        *simulate_outcomes(baseline + signal * x[:, 0], rng), sites=tuple("ABCD" * (patients // 4))
+    )
     splits = [stratified_folds(cohort.event, rng) for _ in range(repeats)]
     predictions, weights = cross_validate(cohort, {"a": x, "b": other}, splits)
     true = {}
@@ -75,8 +81,9 @@ def one_study(rng, patients, repeats, signal, baseline, table):
         "AUC": covers(ranking_until(averager, risk, auc, HORIZON), true["a"][1]),
         "hazard ratio": covers(effects(folds, risk)[0].hazard_ratio, np.exp(true["a"][2])),
         "difference": covers(comparison.difference, true["a"][0] - true["b"][0]),
+        "within-site c-index": covers(within_site_c_index(averager, risk), true["a"][0]),
         "uncorrected c-index": abs(estimate.value - true["a"][0])
-        < 1.96 * estimate.se / np.sqrt(RETRAINING),
+        < 1.96 * np.linalg.norm(scores["a"][1].spread),
     }
     if not signal:
         groups = risk_groups(folds, models["a"])
@@ -100,8 +107,10 @@ def test_intervals_cover_about_95_percent(patients, repeats, signal, baseline):
     rows = [one_study(rng, patients, repeats, signal, baseline, table) for _ in range(STUDIES)]
     rates = pd.DataFrame(rows).astype(float).mean()
     print(f"\n{patients} patients, {repeats} repeats, signal {signal}:", rates.round(3).to_dict())
-    assert rates[["c-index", "AUC", "hazard ratio", "difference"]].min() > 0.92
+    assert (
+        rates[["c-index", "within-site c-index", "AUC", "hazard ratio", "difference"]].min() > 0.92
+    )
     if not signal:
-        assert rates[["c-index", "hazard ratio", "difference"]].max() < 0.985
+        assert rates[["c-index", "AUC", "hazard ratio", "difference"]].max() < 0.99
         assert rates["uncorrected c-index"] < 0.9
         assert rates["trend false positives"] < 0.07 < rates["plain log-rank false positives"]

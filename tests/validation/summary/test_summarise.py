@@ -8,7 +8,7 @@ from scipy import stats
 from sksurv import metrics as sk
 
 from slidesurv.stats.estimates import Estimate
-from slidesurv.validation.summary.discrimination import holm
+from slidesurv.validation.summary.discrimination import Comparison, holm
 from slidesurv.validation.summary.metrics import to_metrics
 from slidesurv.validation.summary.summarise import summarise
 from tests.stats.samples import for_sksurv
@@ -100,7 +100,7 @@ def test_hazard_ratios_and_slope_equal_lifelines_stratified_by_fold(study, summa
 
 
 def test_differences_have_both_tests_and_holms_adjustment(study, summary):
-    *rivals, added = summary.comparisons
+    added = summary.comparisons[-1]
     assert [(each.model, each.reference) for each in summary.comparisons] == [
         ("mhattnsurv", "avgpool"),
         ("mhattnsurv", "clinical"),
@@ -113,7 +113,7 @@ def test_differences_have_both_tests_and_holms_adjustment(study, summary):
         assert each.p_uncorrected == pytest.approx(plain.pvalue)
         assert each.difference.p == pytest.approx(2 * stats.t.sf(abs(plain.statistic) / 1.5, 4))
     assert added.p_holm == added.difference.p
-    family = [replace(rivals[0], difference=Estimate(0.1, p=p)) for p in (0.04, None, 0.01, 0.03)]
+    family = [Comparison("a", "b", Estimate(0.1, p=p)) for p in (0.04, None, 0.01, 0.03)]
     assert [each.p_holm for each in holm(family)] == pytest.approx([0.06, None, 0.03, 0.06])
 
 

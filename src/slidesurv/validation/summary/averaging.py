@@ -1,16 +1,18 @@
 """Statistics within folds, averaged, with intervals in which each patient counts once."""
 
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.stats import rankdata
 
 from slidesurv.stats.arrays import Flags, Floats
+from slidesurv.stats.cox import baseline_hazard
 from slidesurv.stats.estimates import Estimate, NotEstimableError, Shares
-from slidesurv.stats.intervals import RETRAINING, percentile, proportion, wald
+from slidesurv.stats.intervals import RETRAINING, percentile, proportion, retraining_factor, wald
 from slidesurv.validation.summary.folds import Fold, Folds
 
 RESAMPLES = 1000
@@ -31,6 +33,8 @@ class Average:
     events: int
     #: In cross-validation each patient's influence; otherwise the value in each resample.
     spread: Floats
+    #: The factor by which retraining widens the variance.
+    retraining: float = RETRAINING
 
 
 class Averager:
@@ -40,7 +44,8 @@ class Averager:
         self.folds = folds
         self.seed = seed
 
-    def average(self, statistic: Statistic) -> Average:
+    def average(self, statistic: Statistic, ranked: Floats | None = None) -> Average:
+        """A measure of ranking gives the risks it ``ranked``, for a tighter correction."""
         folds = self.folds
         shares, skipped = {}, {}
         for fold in folds.all:
@@ -64,7 +69,10 @@ class Averager:
         influence = np.zeros(len(folds.cohort.time))
         for fold, part in shares.items():
             influence[folds.patient[fold.rows]] += part.influence(value) / len(shares)
-        return Average(value, by_fold, skipped, events, influence)
+        retraining = RETRAINING
+        if ranked is not None:
+            retraining = retraining_factor(influence, self._pull(shares, ranked))
+        return Average(value, by_fold, skipped, events, influence, retraining)
 
     def proportion(self, average: Average, events: int) -> Estimate:
         """The interval of a value from 0 to 1 that rests on at most so many events."""
@@ -85,8 +93,19 @@ class Averager:
             estimate = percentile(average.value, average.spread)
         return self._with_skipped(replace(estimate, p=None), average)
 
+    def _pull(self, scored: Iterable[Fold], risk: Floats) -> Floats:
+        """Each patient's part in the Cox score of the risks' ranks: their pull in training."""
+        folds = self.folds
+        pull = np.zeros(len(folds.cohort.time))
+        for fold in scored:
+            time, event = folds.time[fold.rows], folds.event[fold.rows]
+            residual = event - baseline_hazard(np.zeros(len(time)), time, event, time)
+            rank = (rankdata(risk[fold.rows]) - 0.5) / len(time) - 0.5
+            pull[folds.patient[fold.rows]] += rank * residual / event.sum()
+        return pull
+
     def _variance(self, average: Average) -> float:
-        return RETRAINING * float(average.spread @ average.spread)
+        return average.retraining * float(average.spread @ average.spread)
 
     def _with_skipped(self, estimate: Estimate, average: Average) -> Estimate:
         if not average.skipped or estimate.reason:

@@ -57,7 +57,7 @@ def main_model(names: Sequence[str]) -> str:
 
 def ranking(averager: Averager, risk: Floats, statistic: Callable[..., Shares]) -> Average:
     return averager.average(
-        lambda fold, time, event, counts: statistic(time, event, risk[fold.rows], counts)
+        lambda fold, time, event, counts: statistic(time, event, risk[fold.rows], counts), risk
     )
 
 
@@ -90,7 +90,8 @@ def within_site_c_index(averager: Averager, risk: Floats) -> Estimate:
     average = averager.average(
         lambda fold, time, event, counts: harrell(
             time, event, risk[fold.rows], counts, strata=site[fold.rows]
-        )
+        ),
+        risk,
     )
     return averager.proportion(average, int(folds.cohort.event.sum()))
 
