@@ -11,9 +11,11 @@ from .workflows.cv import Study as Study
 from .workflows.cv import cv as cv
 from .workflows.demo import demo as demo
 from .workflows.evaluate import evaluate as evaluate
+from .workflows.explain import explain as explain
 from .workflows.extract import extract as extract
 from .workflows.predict import Predictions as Predictions
 from .workflows.predict import predict as predict
 from .workflows.run import run as run
 from .workflows.tcga import tcga as tcga
 from .workflows.train import train as train
+from .workflows.view import view as view

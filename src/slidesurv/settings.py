@@ -39,6 +39,8 @@ class Group(StrEnum):
     TRAINING = "Training"
     SCORING = "Scoring"
     SPLITS = "Outer folds"
+    MAPS = "Maps"
+    VIEWER = "Viewer"
     TCGA = "TCGA"
     DEMO = "Simulated cohort"
     COMPUTE = "Where it runs"
@@ -55,6 +57,8 @@ COMMAND_GROUPS: dict[str, tuple[Group, ...]] = {
     "cv": (*_COHORT, G.SPLITS, *_FITTING),
     "train": (*_COHORT, *_FITTING),
     "predict": (G.GENERAL, G.TABLE, G.PATIENTS, G.SCALE, G.ENCODING, G.SCORING, G.COMPUTE),
+    "explain": (G.GENERAL, G.TABLE, G.PATIENTS, G.SCALE, G.ENCODING, G.MAPS, G.COMPUTE),
+    "view": (G.VIEWER,),
     "evaluate": _COHORT,
     "ablate": (*_COHORT, G.SPLITS, *_FITTING),
     "compare": (G.GENERAL,),
@@ -239,6 +243,22 @@ class Settings(BaseModel):
     folds: Path | None = option(G.SPLITS, None, "A table of patient_id,fold: your own outer folds.")
     cut_points: Literal["training", "test"] = option(
         G.SPLITS, "training", "Whose risks give the tertiles that make risk groups."
+    )
+
+    attention: Literal["exact", "sampled"] = option(
+        G.MAPS, "exact", "Over all patches at once, or the paper's ten passes of 1,000 at a time."
+    )
+    features: Path | None = option(
+        G.MAPS, None, "A folder of stored features to reuse. Those beside the model, unless given."
+    )
+    top_patches: PositiveInt = option(G.MAPS, 8, "Patches to cut out at each end of the risk.")
+
+    port: Annotated[int, Field(ge=0, le=65535)] = option(
+        G.VIEWER, 0, "The port on 127.0.0.1. 0 takes any that is free."
+    )
+    browser: bool = option(G.VIEWER, True, "Open the page in a browser.")
+    slides: Path | None = option(
+        G.VIEWER, None, "Where the study's slides are, if they have moved or it began at features."
     )
 
     slide_type: Literal["diagnostic", "frozen", "both"] = option(

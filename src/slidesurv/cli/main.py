@@ -47,7 +47,8 @@ def command(function: Callable[..., Any]) -> None:
         with terminal():
             result = function(**arguments)
         say(*getattr(result, "findings", ()))
-        say(f"Wrote {getattr(result, 'report', arguments['out'])}")
+        if "out" in arguments:
+            say(f"Wrote {getattr(result, 'report', arguments['out'])}")
         if model := getattr(result, "model", None):
             say(f"Wrote {model}")
         exit_if_failed(getattr(result, "failed", ()))
@@ -117,6 +118,27 @@ def predict(
 ) -> Any:
     """Risk, risk group and survival probabilities of new patients, as CSV."""
     return slidesurv.predict(model, source, out=out, patients=patients, **options)
+
+
+@command
+def explain(
+    model: Model,
+    slide: Annotated[Path, _path("SLIDE", "A slide or feature file, or a folder of them.")],
+    *,
+    out: Folder,
+    patients: Patients = None,
+    **options: Any,
+) -> Any:
+    """Map what the model looked at, head by head, with GeoJSON for QuPath."""
+    return slidesurv.explain(model, slide, out=out, patients=patients, **options)
+
+
+@command
+def view(
+    study: Annotated[Path, _path("DIR", "A folder that run or cv wrote.")], **options: Any
+) -> Any:
+    """Browse a study's slides under their maps, until Ctrl-C."""
+    return slidesurv.view(study, **options)
 
 
 @command

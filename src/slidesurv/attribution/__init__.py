@@ -1,0 +1,1 @@
+"""Risk taken apart by head and patch."""

@@ -1,0 +1,1 @@
+"""The local page that shows a study's slides under their maps."""
