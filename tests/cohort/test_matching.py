@@ -32,6 +32,7 @@ def test_each_rule_outranks_the_next():
     }
     cohort = cohort_of(table, slides.values(), patient_pattern="_(pat)")
     assert cohort.slide_ids == {patient: (slide,) for patient, slide in slides.items()}
+    assert 'gives "dir/x_pat" to another patient' in cohort.warnings[-1]
 
 
 @pytest.mark.parametrize(

@@ -302,6 +302,8 @@ def test_an_unclear_date_order_is_asked_about():
     assert dated("01/02/2020", "01/03/2020", date_order="mdy") == 1
     with pytest.raises(InputError, match="--date-order"):
         dated("15-03-21", "16-03-22")
+    table = "id|start_date|end_date|event / a|01/02/2020|01/03/2020|1 / no slide|25/01/2020||0"
+    assert outcomes_of(table, ["a"]) == {"a": (29, 1)}
 
 
 @pytest.mark.parametrize(
@@ -336,6 +338,15 @@ def test_a_date_of_death_is_the_event_where_there_is_no_status():
     assert outcomes_of(table) == DIED_AND_LIVED
     assert cohort_of(table).excluded_patients == {"event with no time": 2, "negative time": 1}
     assert outcomes_of(table, time_unit="weeks")["a"] == (10 / 7, 1)
+
+
+@pytest.mark.parametrize(
+    "header",
+    ["Dx date|DOD|Last FU date", "diagnosis|death|last_contact", "start|event_date|censor_date"],
+)
+def test_usual_headers_of_dates(header):
+    table = f"id|{header} / a|2020-01-01|2020-01-11| / b|2020-01-01||2020-01-21"
+    assert outcomes_of(table) == DIED_AND_LIVED
 
 
 def test_two_start_dates_are_asked_about():

@@ -156,7 +156,8 @@ class _Handler(BaseHTTPRequestHandler):
             last = int(asked[2] or len(whole) - 1)
             status, body = 206, whole[first : last + 1]
             headers["Content_Range"] = f"bytes {first}-{last}/{len(whole)}"
-        body = {"corrupt": body[::-1], "long": body * 50, "short": body[:1000]}.get(fault, body)
+        if fault in ("corrupt", "long", "short"):
+            body = {"corrupt": body[::-1], "long": body * 50, "short": body[:1000]}[fault]
         if fault not in ("reset", "cut", "hang"):
             return self._send(status, body, **headers)
         self._start(status, len(body), **headers)

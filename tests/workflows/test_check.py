@@ -105,7 +105,7 @@ def test_slides_are_used_or_listed_and_their_scales_shown(tmp_path, caplog):
     assert result.cohort.excluded_patients == {"no usable slide": 3}
     assert {"bare", "junk"} <= {fault.item for fault in result.unusable}
     assert "empty.svs" in reasons(result.cohort)
-    assert "0.5 µm/px (1), 0.5 µm/px (1, from the table), 0.25 µm/px (1)" in caplog.text
+    assert "1 at 0.5 µm/px, 1 at 0.5 µm/px (from the table), 1 at 0.25 µm/px" in caplog.text
     assert "bare: records no scale" in caplog.text
     assert "bare" in check(tmp_path, table, mpp=0.5).files
     with pytest.raises(InputError, match="--mpp"):

@@ -4,6 +4,7 @@ import re
 from dataclasses import dataclass, replace
 
 from slidesurv.cohort import cells, headers
+from slidesurv.cohort.dates import is_date
 from slidesurv.cohort.findings import Findings
 from slidesurv.cohort.headers import Meaning, Role
 from slidesurv.cohort.tables import Table, quoted
@@ -59,12 +60,12 @@ def choose_columns(table: Table, settings: Settings) -> OutcomeColumns:
             events = search.events() or search.refuse("events", "--event-column")
     findings.refuse_if_any()
     if not (settings.time_column or settings.end_column):
-        _refuse_unread_deaths(table, clocks[0])
+        _refuse_unread_deaths(table, clocks[0], meanings)
     used = [headers.meaning(name) for name in (*events[:1], *clocks[0].columns)]
     endpoint = next((said.endpoint for said in used if said.endpoint), None)
     if endpoint is None and settings.endpoint != "os":
         endpoint = settings.endpoint
-    elif endpoint is None and (used[0].of_life or not events):
+    elif endpoint is None and used[0].of_life:
         endpoint = "os"
     witnesses = [
         name
@@ -75,11 +76,15 @@ def choose_columns(table: Table, settings: Settings) -> OutcomeColumns:
 
 
 def _meaning(table: Table, column: str) -> Meaning:
-    """The header's meaning, settled by the values where it could be a time or an event ("OS")."""
-    said = headers.meaning(column)
-    if not said.role:
+    """The header's meaning, settled by the values where it leaves the kind open, as "OS" does."""
+    said, as_date = headers.meaning(column), headers.meaning(f"{column} date")
+    if not said.role and not as_date.role:
         return said
     values = table.present(column).unique()
+    if as_date.role and 2 * sum(map(is_date, values[:20])) > len(values[:20]):
+        return as_date
+    if not said.role:
+        return said
     numbers = [value for value in values if cells.is_number(value)]
     if not len(values):
         # Where nobody died, the column of deaths is empty and still has its meaning.
@@ -117,12 +122,11 @@ def _tells_death(clock: Clock) -> bool:
     return len(clock.columns) == 2 and clock.start is not None
 
 
-def _refuse_unread_deaths(table: Table, clock: Clock) -> None:
+def _refuse_unread_deaths(table: Table, clock: Clock, meanings: dict[str, Meaning]) -> None:
     """The last contact is no time of death, if some header that was not understood has that."""
-    only_contact = [str(headers.meaning(name).role).split()[0] for name in clock.columns] == [
-        "contact"
-    ]
-    for name in table.columns if only_contact else ():
+    if not str(meanings[clock.columns[0]].role).startswith("contact"):
+        return
+    for name in table.columns:
         text = headers.key(name)
         if re.search("death|died|deceased", text) and re.search("date|day|month|time", text):
             option = "--end-column" if clock.start else "--time-column"

@@ -6,6 +6,7 @@ from collections.abc import Collection, Sequence
 
 import pandas as pd
 
+from slidesurv.cohort.cells import is_number
 from slidesurv.cohort.tables import Table
 
 _MONTHS = "january february march april may june july august september october november december"
@@ -20,8 +21,8 @@ def read_dates(
 ) -> list[pd.Series]:
     """Each column's day numbers in ``rows``, NaN where missing. One order holds for them all."""
     texts = [table.present(column) for column in columns]
+    distinct = set().union(*texts)  # Other rows, too, can tell the order.
     texts = [column[column.index.isin(rows)] for column in texts]
-    distinct = set().union(*texts)
     readings = {
         name: {text: _day(text, name) for text in distinct}
         for name in ([order] if order else ["dmy", "mdy", "ymd"])
@@ -46,6 +47,11 @@ def read_dates(
                 "does; or write dates as 2024-01-31.",
             )
     return [column.map(days).astype(float).reindex(list(rows)) for column in texts]
+
+
+def is_date(text: str) -> bool:
+    """Whether a text can only be a date, in one order or another."""
+    return not is_number(text) and any(_day(text, order) for order in ("dmy", "mdy"))
 
 
 def _day(text: str, order: str) -> int | None:

@@ -96,7 +96,7 @@ _PHRASES = (
     ("date death", r"dod"),
     ("start", r"start|diagnosis|dx|diag|surgery|operation|resection|biopsy|entry|enroll?ment"),
     ("start", r"randomi[sz]ation|baseline|index"),
-    ("end", r"end|stop|exit"),
+    ("end", r"end|stop|exit|last"),
     ("", r"in|of|to|the|is|at|or|until|patient|total|indicator|flag|occurred|initial|right"),
 )
 _PHRASE = re.compile("|".join(f"(?P<g{i}>{p}) " for i, (_, p) in enumerate(_PHRASES)))
@@ -194,12 +194,17 @@ def _role(tags: set[str]) -> Role | None:
             ({"start"}, "start date"),
             ({"death", "contact"}, "end date"),
             ({"death", "follow"}, "end date"),
+            ({"event", "censor"}, "end date"),
             ({"death"}, "death date"),
+            ({"event"}, "death date"),
+            ({"censor"}, "contact date"),
             ({"contact"}, "contact date"),
             ({"follow"}, "contact date"),
             ({"end"}, "end date"),
         )
-        return None if timed else next((role for need, role in dates if need <= tags), None)
+        of_another = tags & (_ENDPOINTS - {"os"})
+        found = (role for need, role in dates if need <= tags)
+        return None if timed or of_another else next(found, None)
     if tags & {"start", "end"}:
         return None
     if not timed:

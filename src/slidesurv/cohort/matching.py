@@ -91,6 +91,7 @@ def tie_slides(
     listed = _rows_naming(slide_ids, roster)
     ties: dict[str, Tie] = {}
     contested: dict[str, list[str]] = defaultdict(list)
+    overruled = []
     for slide in slide_ids:
         by_name = list(_ties_by_name(_same_text(slide), known, settings))
         rows, certain = listed.get(slide, ((), True))
@@ -104,6 +105,8 @@ def tie_slides(
         confirmed = [tie.patient for tie in reversed(by_name) if tie.patient in owners]
         if certain and len(owners) == 1:
             ties[slide] = Tie(owners[0], "slide column", rows)
+            if not confirmed and any(tie.patient in known for tie in by_name):
+                overruled.append(slide)
         elif not certain and confirmed:
             own = tuple(row for row in rows if roster.patients[row] == confirmed[0])
             ties[slide] = Tie(confirmed[0], "slide column", own)
@@ -114,6 +117,11 @@ def tie_slides(
                 "Name each slide once, with its subfolder if two share a name."
             )
     _report_contested(contested, findings)
+    if overruled:
+        findings.warnings.append(
+            f"The table gives {quoted(overruled, 3)} to another patient than the file or its "
+            "folder is named for. The table is followed: check that its rows have not slipped."
+        )
     return ties
 
 

@@ -27,9 +27,9 @@ log = logging.getLogger(__name__)
 _FAULTS_SHOWN = 10
 _SCALE_SOURCES = {
     "slide": "",
-    "table": ", from the table",
-    "objective": ", from the objective alone",
-    "--mpp": ", from --mpp",
+    "table": " (from the table)",
+    "objective": " (from the objective alone)",
+    "--mpp": " (from --mpp)",
 }
 
 
@@ -89,7 +89,7 @@ def audit(inventory: Inventory, outcomes: TableSource, settings: Settings) -> Au
             f"{len(inventory.without_features):,} slides have no features: "
             f"{first_few(inventory.without_features, 3)}. slides.csv says why."
         )
-    for fault in _grouped(result.unusable):
+    for fault in _grouped([*inventory.unusable_slides, *result.unusable]):
         log.warning(f"Left out: {fault}")
     return result
 
@@ -146,7 +146,7 @@ def _audit_slides(
         raise InputError(*_grouped(unusable), *error.problems) from None
     counts = Counter((f"{scale.mpp:.2g}", scale.source) for scale in scales.values())
     line = first_few(
-        f"{mpp} µm/px ({count:,}{_SCALE_SOURCES[source]})"
+        f"{count:,} at {mpp} µm/px{_SCALE_SOURCES[source]}"
         for (mpp, source), count in counts.most_common()
     )
     paths = _files_of(cohort, inventory)
