@@ -19,9 +19,10 @@ from torch.utils.data import DataLoader, Dataset
 
 from benchmarks.extraction import CASES, agreement, build_slides, encoder_alone, time_extraction
 from slidesurv import execution
-from slidesurv.features import extraction
+from slidesurv.features import crew
 from slidesurv.features.bags import read_positions
 from slidesurv.features.choice import choose_features
+from slidesurv.features.extraction import Extractor
 from slidesurv.settings import Settings
 from tests.features.plain_pipeline import normalise, plain_patch, plain_resnet18
 
@@ -62,7 +63,7 @@ def main() -> None:
         "--threads",
         type=int,
         nargs="+",
-        default=[extraction.THREADS_PER_WORKER],
+        default=[crew.THREADS_PER_WORKER],
         help="threads per worker process, to compare",
     )
     arguments = parser.parse_args()
@@ -78,8 +79,8 @@ def main() -> None:
         warm_up = build_slides(folder, "20x", arguments.patches // 10, arguments.slides)
         ours = {}
         for threads in arguments.threads:
-            extraction.THREADS_PER_WORKER = threads
-            with extraction.Extractor(folder / f"features-{threads}", settings) as extractor:
+            crew.THREADS_PER_WORKER = threads
+            with Extractor(folder / f"features-{threads}", settings) as extractor:
                 time_extraction(extractor, warm_up)
                 ours |= {(c, threads): time_extraction(extractor, cases[c]) for c in cases}
         print(f"{'':12}{'threads':>8}{'slidesurv':>10}{'plain':>8}{'ratio':>7}{'cosine':>9}")

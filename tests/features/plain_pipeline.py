@@ -2,6 +2,7 @@
 
 import functools
 
+import cv2
 import numpy as np
 import openslide
 import timm
@@ -22,8 +23,17 @@ def plain_resnet18(weights):
 def plain_patch(slide, xy, side):
     """The square of ``side`` level-0 pixels at ``xy``, from the coarsest level that serves."""
     level = slide.get_best_level_for_downsample(1.02 * side / 224)
-    size = round(side / slide.level_downsamples[level])
-    region = slide.read_region(tuple(map(int, xy)), level, (size, size))
+    downsample = slide.level_downsamples[level]
+    size = round(side / downsample)
+    if downsample.is_integer():
+        region = slide.read_region(tuple(map(int, xy)), level, (size, size))
+    else:
+        # OpenSlide would start between two pixels of such a level, and blur it by interpolating.
+        x, y = (int(value) // round(downsample) for value in xy)
+        region = slide.read_region((0, 0), level, (x + size, y + size))
+        region = region.crop((x, y, x + size, y + size))
+    if size % 224:  # Pillow's box filter does not weigh pixels that it partly covers.
+        return cv2.resize(np.array(region.convert("RGB")), (224, 224), interpolation=cv2.INTER_AREA)
     return np.array(region.convert("RGB").resize((224, 224), Image.Resampling.BOX))
 
 

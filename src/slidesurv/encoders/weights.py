@@ -4,6 +4,7 @@ import hashlib
 import logging
 import os
 import pickle
+import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -59,6 +60,7 @@ def read_tensors(path: Path) -> Tensors:
     except (
         safetensors.SafetensorError,
         pickle.UnpicklingError,
+        struct.error,
         *(OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError, AttributeError),
     ):
         raise InputError(
@@ -79,7 +81,7 @@ def _stored_tensors(path: Path) -> Iterator[tuple[str, Any]]:
     import torch
     from safetensors.torch import load_file
 
-    state = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    state: Any = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
     # A checkpoint wraps its state dict, and DataParallel prefixes the names.
     state = {name.removeprefix("module."): t for name, t in state.get("state_dict", state).items()}
     yield from ((name, state[name].detach().float().numpy()) for name in sorted(state))

@@ -1,20 +1,18 @@
 """Reading a slide's bag of features from any toolkit's file, and writing ours."""
 
-import zipfile
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-import h5py
 import numpy as np
 from numpy.typing import NDArray
 
-from slidesurv import files
 from slidesurv.errors import InputError
 from slidesurv.features import toolkits
-from slidesurv.features.containers import Container, open_container, unreadable
+from slidesurv.features.bag_writer import writing_bag
+from slidesurv.features.containers import DAMAGE, Container, open_container, unreadable
 from slidesurv.features.definition import FeatureDefinition
 from slidesurv.features.toolkits import CoordUnit
 
@@ -142,7 +140,7 @@ class _StoredBag:
             raise self._fault("holds no patches", "Leave it out, or extract the slide again.")
         if not (len(shape) in (1, 2) or (len(shape) == 3 and shape[0] == 1)):
             raise self._fault(f"holds an array of shape {shape}", remedy)
-        n_rows, width = (1, *shape)[-2:]
+        n_rows, width = [1, *shape][-2:]
         if n_rows > MAX_PATCHES or width > MAX_WIDTH or n_rows * width > MAX_VALUES:
             raise self._fault(
                 f"claims {n_rows:,} patches of {width:,} features, and the limits are "
@@ -157,7 +155,7 @@ class _StoredBag:
             try:
                 with index.open("rb") as file:
                     coords = np.load(file)["arr_0"]
-            except (zipfile.BadZipFile, ValueError, LookupError, EOFError) as error:
+            except DAMAGE as error:
                 raise unreadable(index, error) from None
         if coords is None or coords.shape in ((self._n_rows, 2), (1, self._n_rows, 2)):
             return coords
@@ -213,45 +211,4 @@ def write_bag(
     """
     with writing_bag(path, definition, len(features), has_coords=coords is not None) as writer:
         writer.append(features, coords)
-        writer.annotate(attributes.items())
-
-
-class BagWriter:
-    """Adds rows to a feature file, so that a bag need never be in memory."""
-
-    def __init__(self, file: h5py.File) -> None:
-        self._file = file
-        self._arrays = [file.get("features"), file.get("coords")]
-        self.n_patches = 0
-
-    def append(self, features: NDArray[Any], coords: NDArray[Any] | None) -> None:
-        start, self.n_patches = self.n_patches, self.n_patches + len(features)
-        for array, rows in zip(self._arrays, (features, coords), strict=True):
-            if array is not None:
-                array.resize(self.n_patches, axis=0)
-                array[start:] = rows
-
-    def annotate(self, attributes: Iterable[tuple[str, Any]]) -> None:
-        stated = {name: value for name, value in attributes if value is not None}
-        self._file.attrs.update(stated)
-        if "coords" in self._file and "patch_size_level0" in stated:  # Where TRIDENT looks.
-            self._file["coords"].attrs["patch_size_level0"] = stated["patch_size_level0"]
-
-
-@contextmanager
-def writing_bag(
-    path: Path, definition: FeatureDefinition, expected_patches: int, *, has_coords: bool = True
-) -> Iterator[BagWriter]:
-    """Write a feature file, which appears whole when the block ends well, or not at all."""
-    # Equal chunks of at most 256 rows waste little of the last one.
-    chunk_rows = max(1, -(-expected_patches // max(1, -(-expected_patches // 256))))
-    with files.atomic_path(path) as partial, h5py.File(partial, "w", locking=False) as file:
-        arrays = {"features": (definition.width, np.float32), "coords": (2, np.int64)}
-        for name, (width, dtype) in list(arrays.items())[: 1 + has_coords]:
-            file.create_dataset(
-                name, (0, width), dtype, maxshape=(None, width), chunks=(chunk_rows, width)
-            )
-        writer = BagWriter(file)
-        identity = {"format": toolkits.FORMAT_NAME, "format_version": toolkits.FORMAT_VERSION}
-        writer.annotate((identity | asdict(definition)).items())
-        yield writer
+        writer.annotate(attributes)

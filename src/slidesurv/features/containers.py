@@ -1,6 +1,7 @@
 """HDF5, NumPy and PyTorch files as one thing: arrays that load on demand, and attributes."""
 
 import pickle
+import struct
 import warnings
 import zipfile
 from collections.abc import Iterator, Mapping
@@ -16,6 +17,18 @@ from slidesurv.errors import InputError
 
 #: In order of preference, where one slide has several.
 BAG_SUFFIXES = (".h5", ".hdf5", ".npy", ".pt", ".pth")
+#: The libraries have no error class of their own for a damaged file.
+DAMAGE = (
+    OSError,
+    EOFError,
+    ValueError,
+    TypeError,
+    LookupError,
+    RuntimeError,
+    AttributeError,
+    struct.error,
+    zipfile.BadZipFile,
+)
 
 
 @dataclass(frozen=True)
@@ -44,8 +57,7 @@ def open_container(path: Path) -> Iterator[Container]:
             f"{path}: is damaged, or holds Python objects besides tensors, which could run code "
             "when loaded.\nSave the features again as one plain tensor, or as a .npy file."
         ) from None
-    # The libraries have no error class of their own for a damaged file.
-    except (OSError, EOFError, ValueError, TypeError, LookupError, RuntimeError) as error:
+    except DAMAGE as error:
         raise unreadable(path, error) from None
 
 

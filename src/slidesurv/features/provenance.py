@@ -87,10 +87,11 @@ def record_of(slide_id: str, info: BagInfo) -> SlideRecord:
 
 @dataclass(frozen=True)
 class Existing:
-    """What lies where a slide's features would go. With neither field, nothing worth keeping."""
+    """What lies where a slide's features would go. By default, nothing that can be used."""
 
     reusable: SlideRecord | None = None
     stale_because: str | None = None
+    of_another_slide: bool = False
 
 
 def find_existing(
@@ -109,14 +110,15 @@ def find_existing(
         info = describe_bag(path)
     except InputError:
         return Existing()  # It is missing or damaged.
+    if job and job.fingerprint not in (None, stated["source_fingerprint"]):
+        return Existing(None, "made from another slide of the same name", of_another_slide=True)
     changes = differences(info.definition, definition)
     if info.definition.tissue != definition.tissue:
         changes.append(f"tissue rule {info.definition.tissue}, not {definition.tissue}")
     if changes:
         return Existing(stale_because=f"made with {'; '.join(changes)}")
-    if job and job.fingerprint not in (None, stated["source_fingerprint"]):
-        return Existing(stale_because="made from another slide of the same name")
     if job and job.scale and not math.isclose(job.scale.mpp, stated["slide_mpp"], rel_tol=1e-6):
         scales = f"{stated['slide_mpp']:g} µm/px, not {job.scale.mpp:g}"
         return Existing(stale_because=f"made with the slide at {scales}")
-    return Existing(record_of(slide_id, info))
+    # Of a slide that cannot be read, it is not known that these are its features.
+    return Existing(None if job and not job.fingerprint else record_of(slide_id, info))

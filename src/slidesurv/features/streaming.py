@@ -23,6 +23,7 @@ from slidesurv import execution, files
 from slidesurv.encoders.presets import EncoderSpec
 from slidesurv.errors import InputError
 from slidesurv.features import bags, provenance
+from slidesurv.features.bag_writer import BagWriter, writing_bag
 from slidesurv.features.definition import FeatureDefinition
 from slidesurv.features.slide_table import PREVIEW_SUFFIX, PREVIEWS, SlideRecord
 from slidesurv.features.survey import SlideJob, reason_for
@@ -130,7 +131,7 @@ class _Streams:
                 tissue=definition.tissue,  # type: ignore[arg-type]
                 threads=self._share(),
             )
-            with bags.writing_bag(path, definition, plan.n_planned) as writer:
+            with writing_bag(path, definition, plan.n_planned) as writer:
                 kept_xy, n_lost = self._stream(job, plan, writer)
                 preview = folder / PREVIEWS / f"{job.slide_id}{PREVIEW_SUFFIX}"
                 files.write_bytes(preview, draw_preview(plan, kept_xy))
@@ -144,11 +145,11 @@ class _Streams:
                 attributes = provenance.attributes(
                     job, plan.level0_patch_size, n_lost, self._encoder.precision
                 )
-                writer.annotate(attributes.items())
+                writer.annotate(attributes)
         return provenance.record_of(job.slide_id, bags.describe_bag(path))
 
     def _stream(
-        self, job: SlideJob, plan: PatchPlan, writer: bags.BagWriter
+        self, job: SlideJob, plan: PatchPlan, writer: BagWriter
     ) -> tuple[NDArray[np.int64], int]:
         """Write a slide's features. Gives the corners of its patches, and how many were lost."""
         kept_xy = np.empty((plan.n_planned, 2), np.int64)

@@ -59,7 +59,7 @@ def slideflow_index(path: Path) -> Path:
 
 
 def _ours(attributes: Mapping[str, Any], width: int) -> Convention:
-    stated = {field.name: attributes.get(field.name) for field in fields(FeatureDefinition)}
+    stated: dict[str, Any] = {f.name: attributes.get(f.name) for f in fields(FeatureDefinition)}
     size, mpp = attributes.get("patch_size_level0"), attributes.get("slide_mpp")
     return Convention(
         FeatureDefinition(**stated | {"width": width}),
