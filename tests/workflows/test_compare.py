@@ -36,7 +36,7 @@ def test_all_is_the_mean_of_the_cohorts(studies, tmp_path):
     )
     width = table.loc["MHAttnSurv", "ALL high"] - table.loc["MHAttnSurv", "ALL low"]
     assert width == pytest.approx(1.96 * np.hypot(*(each.se for each in scores)), rel=0.03)
-    assert table.loc["Gated attention", "ALL note"] == "not estimable: not in every study"
+    assert table.loc["Gated attention", "ALL note"] == "not estimable: missing from some study"
 
     def folds(model):
         return [f.c_index.value for each in studies.values() for f in each.models[model].folds]

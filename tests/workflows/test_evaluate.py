@@ -65,10 +65,11 @@ def test_nothing_is_refitted(tmp_path, hazard_factor):
 def test_the_clinical_part_is_a_rival(tmp_path):
     predictions, outcomes = external(200)
     part = predictions.risk + 3 * np.random.default_rng(1).normal(size=200)
-    result = evaluate(predictions.assign(clinical_risk=part), outcomes, out=tmp_path)
+    result = evaluate(predictions.assign(clinical_risk=part, n_slides=2), outcomes, out=tmp_path)
     (comparison,) = result.metrics["comparisons"]
     assert (comparison["model"], comparison["reference"]) == ("model", "clinical_risk")
     assert comparison["difference_ci"][0] > 0
+    assert result.metrics["cohort"]["slides"] == 400
 
 
 def test_cross_validated_predictions_are_not_pooled(tmp_path):

@@ -18,7 +18,7 @@ from slidesurv.validation.summary.metrics import FORMAT_VERSION, METRICS, unflat
 
 Pair = tuple[str, str]
 
-_ABSENT = Estimate(reason="not in every study")
+_ABSENT = Estimate(reason="missing from some study")
 _SHARED = "studies share patients, who would count twice"
 
 

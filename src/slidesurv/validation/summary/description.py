@@ -41,7 +41,7 @@ class Description:
 
 def describe(results: StudyResults) -> Description:
     cohort, patches = results.cohort, results.patch_counts
-    slides = slide_counts(cohort)
+    slides = slide_counts(results)
     return Description(
         patients=len(cohort.time),
         events=int(cohort.event.sum()),

@@ -79,7 +79,7 @@ def _rows(table: Table, settings: Settings) -> pd.DataFrame:
         with findings.collecting():
             column = table.find(name)
             rows[name] = _labels(table, column, rows.index) if column else default
-    numeric = {"risk": risk, CLINICAL_PART: table.find(CLINICAL_PART)}
+    numeric = {"risk": risk} | {name: table.find(name) for name in (CLINICAL_PART, "n_slides")}
     numeric |= {name.lower(): name for name in table.columns if is_survival_column(name.lower())}
     for name, column in numeric.items():
         with findings.collecting():

@@ -25,7 +25,7 @@ def shortcuts(results: StudyResults, folds: Folds) -> dict[str, Estimate]:
     cohort = results.cohort
     known = {
         "site": None if cohort.sites is None else dense_ranks(cohort.sites),
-        "slide_count": slide_counts(cohort),
+        "slide_count": slide_counts(results),
         "tissue_area": results.tissue_mm2,
         "patch_count": results.patch_counts if results.tissue_mm2 is None else None,
     }
@@ -38,7 +38,12 @@ def shortcuts(results: StudyResults, folds: Folds) -> dict[str, Estimate]:
     }
 
 
-def slide_counts(cohort: Cohort) -> Indices | None:
+def slide_counts(results: StudyResults) -> Indices | None:
+    """From the cohort, or else from the ``n_slides`` that ``predict`` writes."""
+    cohort, table = results.cohort, results.predictions
+    if not cohort.slide_ids and "n_slides" in table:
+        given = table.groupby("patient_id")["n_slides"].max()[list(cohort.patient_ids)]
+        return given.to_numpy(np.intp) if given.between(1, 1e6).all() else None
     counts = np.array([len(cohort.slide_ids.get(name, ())) for name in cohort.patient_ids])
     return counts if counts.any() else None
 
