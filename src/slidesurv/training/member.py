@@ -66,7 +66,7 @@ def score(
         member.eval()
     scores = np.empty((len(members), len(patients)))
     sizes = np.minimum(bank.sizes[patients], limit or bank.sizes.max())
-    capacity = _CPU_PATCHES if device.type == "cpu" else _GPU_PATCHES
+    capacity = _capacity(device)
     pooling = isinstance(first.network, PoolingModel)
     for batch in _batches(sizes, capacity if pooling else 1):
         bags = [
@@ -79,6 +79,21 @@ def score(
             risks = [member.network(member.scaled(features)).view(1) for member in members]
         scores[:, batch] = torch.stack(risks).cpu().numpy()
     return scores
+
+
+def patch_terms(member: Member, bank: Bank, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
+    """The logits and values that ``score`` pools, for one bag's rows, a piece at a time."""
+    device = member.mean.device
+    for features, neighbours, ignored in _pieces(
+        bank, [rows], _capacity(device), member.hops, device
+    ):
+        logits, values = _pooling(member).patch_terms(member.scaled(features), neighbours)
+        count = int((~ignored).sum())
+        yield logits[..., :count], values[:, :count]
+
+
+def _capacity(device: torch.device) -> int:
+    return _CPU_PATCHES if device.type == "cpu" else _GPU_PATCHES
 
 
 def _batches(sizes: Rows, capacity: int) -> Iterator[Rows]:
