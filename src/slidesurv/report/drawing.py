@@ -46,8 +46,10 @@ _STYLE: Any = {
 }
 
 
-def render(draw: Callable[[Figure], None]) -> dict[str, bytes]:
-    """A chart as SVG, PDF and PNG, whatever the user's own Matplotlib settings are."""
+def render(
+    draw: Callable[[Figure], None], formats: Sequence[str] = ("svg", "pdf", "png")
+) -> dict[str, bytes]:
+    """A chart in each format, whatever the user's own Matplotlib settings are."""
     files = {}
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # Names in other scripts lack glyphs in print. The page's SVG leaves text to the browser.
@@ -57,9 +59,9 @@ def render(draw: Callable[[Figure], None]) -> dict[str, bytes]:
         if engine := figure.get_layout_engine():
             engine.execute(figure)  # Once, and not again for each format.
         figure.set_layout_engine(None)
-        for extension, metadata in _METADATA.items():
+        for extension in formats:
             content = io.BytesIO()
-            figure.savefig(content, format=extension, metadata=metadata)
+            figure.savefig(content, format=extension, metadata=_METADATA[extension])
             files[extension] = content.getvalue()
     return files
 
