@@ -3,7 +3,6 @@
 import tempfile
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
@@ -11,79 +10,13 @@ import numpy as np
 import torch
 
 from slidesurv.attribution.parts import Parts, Splitter, averaged, sampled_attention
+from slidesurv.attribution.result import Attribution, SlidePatches
 from slidesurv.errors import InputError
 from slidesurv.features.bags import describe_bag, read_positions
 from slidesurv.features.definition import differences
-from slidesurv.features.toolkits import CoordUnit
-from slidesurv.stats.arrays import Floats
 from slidesurv.training.bank import Bank, open_bank
 from slidesurv.training.model_file import SurvivalModel
 from slidesurv.training.sampling import scored_rows
-
-_LINEARISED = (
-    "This model ends in ReLU layers. Patch risks come from the linear piece of those layers on "
-    "which this patient lies, so they sum to the risk but compare only within the patient."
-)
-#: What a reader of each model's maps has to know.
-HOW_SPLIT = {
-    "mhattnsurv": "The risk is exactly the sum over heads and patches of attention × patch risk.",
-    "avgpool": "AvgPool has no attention: its risk is exactly the mean of the patch risks.",
-    "abmil": _LINEARISED,
-    "deepattnmisl": f"{_LINEARISED} A cluster's attention is shared among its patches.",
-    "patchgcn": f"{_LINEARISED} A patch's values also reflect patches up to three steps away.",
-}
-
-
-@dataclass(frozen=True, eq=False)
-class SlidePatches:
-    slide_id: str
-    #: Its patches, along the last axis of the patient's arrays.
-    rows: slice
-    #: ``[n, 2]`` top-left corners, or None for a feature file without coordinates.
-    xy: Floats | None
-    #: A patch's width and height, or None where nothing tells.
-    patch_size: tuple[float, float] | None
-    #: Of both. It is "um" only for a STAMP file whose slide's scale is unknown.
-    unit: CoordUnit
-    #: Micrometres per unit.
-    mpp: float | None
-
-
-@dataclass(frozen=True, eq=False)
-class Attribution:
-    """Patches are in the order of the slides and, within a slide, of its feature file."""
-
-    method: str
-    slides: tuple[SlidePatches, ...]
-    #: ``[heads, patches]``. Each head's mean over all of the patient's patches is 1.
-    attention: Floats
-    #: ``[heads, patches]``: log hazard ratios against the average training patient.
-    patch_risk: Floats
-    #: ``[heads, patches]``: exact attention times patch risk.
-    weighted_risk: Floats
-
-    @property
-    def contribution(self) -> Floats:
-        """``[patches]``, summing to ``image_risk``."""
-        return self.weighted_risk.sum(0) / self.weighted_risk.shape[1]
-
-    @property
-    def image_risk(self) -> float:
-        """The risk that ``predict`` gives, less any ``clinical_risk``."""
-        return float(self.contribution.sum())
-
-    @property
-    def has_attention(self) -> bool:
-        return self.method != "avgpool"
-
-    @property
-    def overall(self) -> tuple[Floats, Floats, Floats]:
-        """Attention, patch risk and weighted risk ``[patches]`` of all heads together."""
-        attention = self.attention.mean(0)
-        # Where no head attends at all, the heads count alike.
-        weights = self.attention + np.finfo(float).tiny
-        risk = (weights / weights.mean(0) * self.patch_risk).sum(0)
-        return attention, risk, self.weighted_risk.sum(0)
 
 
 def attribute(

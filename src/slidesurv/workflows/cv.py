@@ -10,10 +10,14 @@ from typing import Any
 import pandas as pd
 
 from slidesurv import execution, files
+from slidesurv.attribution.exposure import fold_model
+from slidesurv.attribution.heads import study_heads
+from slidesurv.attribution.pairing import likely_slides
 from slidesurv.cohort.listings import write_cohort
 from slidesurv.cohort.tables import TableSource
 from slidesurv.errors import Exclusion
 from slidesurv.report.findings import findings
+from slidesurv.report.maps.heads import heads_section
 from slidesurv.report.study import write_report
 from slidesurv.settings import COMMAND_GROUPS, Settings, resolve
 from slidesurv.training.fitting import best_of, train_all
@@ -96,7 +100,10 @@ def cross_validate(
             model = survival_model(
                 method, best_of(candidates), partition, bench, settings, study.fingerprint
             )
-            model.save(stage / "models" / f"{method}-{name}.safetensors")
+            model.save(stage / fold_model(method, name))
+        extra["held_out"] = {
+            each.name: [cohort.patient_ids[patient] for patient in each.test] for each in partitions
+        }
         write_cohort(cohort, stage)
         files.write_csv(stage / "splits.csv", folds)
         files.write_csv(stage / "predictions.csv", results.predictions)
@@ -105,7 +112,11 @@ def cross_validate(
         advance(1)
         summary = summarise(results)
         advance(1)
-        write_report(summary, stage)
+        heads = study_heads(bench, splits, stage, summary, _images(study, bench, sources))
+        if heads is None:
+            write_report(summary, stage)
+        else:
+            write_report(summary, stage, [heads_section(heads)], {"heads": heads.metrics()})
         extra["findings"] = findings(summary)
         advance(1)
     return Study(study.folder, tuple(extra["findings"]))
@@ -113,6 +124,14 @@ def cross_validate(
 
 def write_settings(folder: Path, settings: Settings, command: str) -> None:
     files.write_bytes(folder / "settings.toml", settings.to_toml(*COMMAND_GROUPS[command]).encode())
+
+
+def _images(study: StudyFolder, bench: Workbench, sources: Mapping[str, Any]) -> dict[str, Path]:
+    """Where each slide may be: where ``run`` found it, or else near its features."""
+    given = {
+        s: study.folder / each["image"] for s, each in sources["slides"].items() if each["image"]
+    }
+    return given or likely_slides(bench.files, bench.bags)
 
 
 def _results(

@@ -19,7 +19,7 @@ class ColourScale:
 
     def rgb(self, values: Floats) -> NDArray[np.uint8]:
         places = (values - self.low) / (self.high - self.low)
-        return matplotlib.colormaps[self.colours](places, bytes=True)[..., :3]
+        return np.asarray(matplotlib.colormaps[self.colours](places, bytes=True), np.uint8)[..., :3]
 
 
 ATTENTION = ColourScale("viridis", 0.0, 2.0)

@@ -1,0 +1,144 @@
+"""Slides that a finished model is to score: whose they are, their features, and any doubts."""
+
+import logging
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import pandas as pd
+
+from slidesurv.cohort.tables import TableSource
+from slidesurv.cohort.unlabelled import SlideGroups, group_slides
+from slidesurv.errors import Exclusion, InputError, first_few
+from slidesurv.features.bags import BagInfo, describe_bag, read_slices
+from slidesurv.features.definition import FeatureDefinition, differences
+from slidesurv.features.extraction import Extraction, Extractor
+from slidesurv.features.inventory import Inventory
+from slidesurv.settings import Settings
+from slidesurv.training.model_file import SurvivalModel
+
+_log = logging.getLogger(__name__)
+
+
+def patients_of(
+    model: SurvivalModel, inventory: Inventory, patients: TableSource | None, settings: Settings
+) -> SlideGroups:
+    coding = model.card.calibration.covariates
+    if coding and patients is None:
+        raise InputError(
+            f"This model also needs each patient's {first_few(c.name for c in coding)}.\n"
+            "Add --patients TABLE, with patient_id and those columns."
+        )
+    groups = group_slides(
+        list(inventory.files),
+        patients,
+        settings,
+        covariates=[covariate.name for covariate in coding],
+        categories={c.name: c.levels for c in coding if c.levels is not None},
+    )
+    failed = {*inventory.without_features, *(slide.item for slide in inventory.unusable_slides)}
+    unused = [left for left in inventory.skipped if left.item not in failed]
+    if left_out := [*unused, *groups.excluded]:
+        _log.info("Not used: %s.", first_few(f"{each.item} ({each.reason})" for each in left_out))
+    return groups
+
+
+def bags_for(
+    model: SurvivalModel,
+    inventory: Inventory,
+    groups: SlideGroups,
+    folder: Path,
+    settings: Settings,
+    stored: Mapping[str, Path] | None = None,
+) -> tuple[dict[str, Path], dict[str, BagInfo], tuple[Exclusion, ...]]:
+    """The feature files that the model can score, and the slides that have none.
+
+    Slides whose features are not among the ``stored`` ones are extracted into ``folder``.
+    """
+    wanted = model.card.features
+    paths = {s: inventory.files[s] for slides in groups.slide_ids.values() for s in slides}
+    failed = [Exclusion(*missing) for missing in inventory.without_features.items()]
+    failed += inventory.unusable_slides
+    if inventory.kind == "slides":
+        waiting = {slide: path for slide, path in paths.items() if slide not in (stored or {})}
+        paths = dict(stored or {})
+        try:
+            if waiting:
+                made = _extract(wanted, waiting, groups, folder, settings)
+                paths |= made.files
+                failed += made.failed
+        except InputError as error:
+            if not paths:
+                raise
+            failed += [_failure(slide_id, error) for slide_id in waiting]
+
+    bags, unlike = {}, dict[str, list[Path]]()
+    for slide_id, path in paths.items():
+        try:
+            info = describe_bag(path)
+            if found := differences(info.definition, wanted):
+                unlike.setdefault("; ".join(found), []).append(path)
+                continue
+            if model.method.hops and not info.has_coords:
+                raise InputError(f"{path}: has no coordinates, which {model.card.method} needs.")
+            for _ in read_slices(path):  # A bad value fails this slide, and not its whole round.
+                pass
+            bags[slide_id] = info
+        except InputError as error:
+            failed.append(_failure(slide_id, error))
+    if unlike:
+        raise InputError(
+            *(
+                f"{first_few(names)}: these features are not the model's: {found}.\n"
+                "Give the slides themselves, or extract them as the training slides were."
+                for found, names in unlike.items()
+            )
+        )
+    if not bags:
+        raise InputError("No slide can be scored.", *(f"{f.item}: {f.reason}" for f in failed[:20]))
+    return paths, bags, tuple(sorted(failed))
+
+
+def _extract(
+    wanted: FeatureDefinition,
+    slides: Mapping[str, Path],
+    groups: SlideGroups,
+    folder: Path,
+    settings: Settings,
+) -> Extraction:
+    if not wanted.reproducible:
+        raise InputError(
+            "This model was trained on features that slidesurv did not make, so it cannot "
+            "score slides.\nGive it feature files from the same tool and encoder."
+        )
+    with Extractor(folder, settings, wanted) as extractor:
+        return extractor.extract(slides, groups.slide_mpp)
+
+
+def _failure(slide_id: str, error: InputError) -> Exclusion:
+    return Exclusion(slide_id, " ".join(str(error).split()))
+
+
+def notes_on(
+    model: SurvivalModel, slides: Sequence[str], distance: Mapping[str, float], values: pd.Series
+) -> Iterator[str]:
+    """What weakens one patient's risk. ``distance`` has the slides that were scored."""
+    for slide in slides:
+        if slide not in distance:
+            yield f"scored without {slide}, which failed"
+        elif distance[slide] > 1:
+            yield f"features of {slide} lie far from the training cohort's"
+    for covariate in model.card.calibration.covariates:
+        value = values[covariate.name]
+        if pd.isna(value):
+            yield f"{covariate.name} is missing"
+        elif covariate.levels is not None and value not in covariate.levels:
+            yield f"no training patient had {covariate.name} {value}"
+
+
+def warn_of_unusual(distance: Mapping[str, float]) -> None:
+    if far := [slide for slide, value in distance.items() if value > 1]:
+        _log.warning(
+            "%d of %d slides have features far from the training cohort's, so their risks may "
+            "not hold: %s. Look for another stain, scanner or tissue.",
+            *(len(far), len(distance), first_few(far)),
+        )
