@@ -13,7 +13,7 @@ from slidesurv.validation.summary.inputs import StudyResults
 
 
 def simulate_outcomes(log_hazard, rng):
-    """Whole days, so with ties; about 45% of patients have the event."""
+    """Whole days, so with ties; about half of the patients have the event."""
     time = np.ceil(1500 * rng.exponential(np.exp(-log_hazard)))
     censoring = np.ceil(rng.uniform(30, 2200, len(time)))
     return np.minimum(time, censoring), time <= censoring
