@@ -18,4 +18,5 @@ from .workflows.predict import predict as predict
 from .workflows.run import run as run
 from .workflows.tcga import tcga as tcga
 from .workflows.train import train as train
+from .workflows.view import open_viewer as open_viewer
 from .workflows.view import view as view
