@@ -50,6 +50,7 @@ def test_an_untidy_folder_is_finished_and_accounted_for(tmp_path, caplog):
         corners = [[x, y] for x in (0, 448, 896) for y in (0, 448)]
         assert sorted(file["coords"][:].tolist()) == corners
         assert file["coords"].attrs["patch_size_level0"] == 448
+        assert [file.attrs[name] for name in ("level0_width", "bounds_x")] == [1344, 0]
     for slide_id in ("a/é 1", "blank"):
         with Image.open(out / f"previews/{slide_id}.tissue.jpg") as preview:
             assert preview.width > preview.height

@@ -51,9 +51,11 @@ class Winograd:
         n, n_in, height, width = x.shape
         z = functional.pad(x.permute(0, 2, 3, 1), (0, 0, 1, 1, 1, 1))
         z = z.unfold(1, _IN, _OUT).unfold(2, _IN, _OUT).permute(4, 5, 0, 1, 2, 3)
-        z = torch.bmm(_both_sides(self._b_t, z).view(_IN**2, -1, n_in), self._weight)
+        z = z.contiguous()  # Each step frees the one before, since every core holds its own.
+        z = _both_sides_(self._b_t, z).view(_IN**2, -1, n_in)
+        z = torch.bmm(z, self._weight)
         z[0] += self._bias  # The first point is 1, so this adds equally to all 49 outputs.
-        z = _both_sides(self._a_t, z).view(_OUT, _OUT, n, height // _OUT, width // _OUT, -1)
+        z = _both_sides_(self._a_t, z).view(_OUT, _OUT, n, height // _OUT, width // _OUT, -1)
         z = z.permute(2, 3, 0, 4, 1, 5)
         y = z.new_empty(z.shape)
         if residual is None:
@@ -81,7 +83,9 @@ def _evaluation(n_terms: int) -> Tensor:
     return torch.from_numpy(np.vstack([np.vander(_POINTS, n_terms, True), np.eye(n_terms)[-1]]))
 
 
-def _both_sides(matrix: Tensor, squares: Tensor) -> Tensor:
-    """M s Mᵀ for each 9 × 9 square s. The squares' own axes come first."""
-    rows = matrix @ squares.reshape(_IN, -1)
-    return torch.bmm(matrix.expand(len(matrix), -1, -1), rows.view(len(matrix), _IN, -1))
+def _both_sides_(matrix: Tensor, squares: Tensor) -> Tensor:
+    """M s Mᵀ for each 9 × 9 square s, written over them. The squares' own axes come first."""
+    side = len(matrix)
+    rows = (matrix @ squares.view(_IN, -1)).view(side, _IN, -1)
+    both = squares.view(_IN**2, -1)[: side**2].view(side, side, -1)
+    return torch.bmm(matrix.expand(side, -1, -1), rows, out=both)

@@ -2,6 +2,7 @@
 
 import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from slidesurv.encoders.devices import cpu_has_bf16
-from slidesurv.encoders.presets import NORMALISATIONS, EncoderSpec, Preset
+from slidesurv.encoders.presets import NORMALISATIONS, EncoderSpec
 from slidesurv.encoders.resnet import ResNet
 from slidesurv.encoders.weights import read_tensors
 from slidesurv.errors import InputError
@@ -21,7 +22,7 @@ PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float
 
 # Patches at once in a ResNet's stem and four stages. The last in use is a call's size, and
 # a transformer takes the second stage's.
-_CPU_BATCHES = (2, 2, 4, 16, 32)
+_CPU_BATCHES = (2, 2, 4, 12, 24)
 _GPU_BATCHES = (256,) * 5
 # cuDNN plans anew for each shape, so a slide's last batch is padded to a multiple of this.
 _GPU_BATCH_STEP = 64
@@ -53,13 +54,8 @@ class Encoder:
         batches = _CPU_BATCHES if device == "cpu" else _GPU_BATCHES
         #: The best number of patches for one call.
         self.batch = batches[len(preset.resnet_blocks) or 2]
-        mean, std = torch.tensor(NORMALISATIONS[spec.normalisation], device=device)
-        # Repeated along a row of pixels, since arithmetic on runs of three is slow.
-        self._gain = (1 / (255 * std)).repeat(preset.patch_px)
-        self._offset = (-mean / std).repeat(preset.patch_px)
-        tensors = {name: torch.tensor(t, device=device) for name, t in read_tensors(spec.weights)}
         try:
-            self._network = _build(preset, tensors, batches, self.device, PRECISIONS[precision])
+            self._network = _build(spec, batches, self.device, PRECISIONS[precision])
             glass = torch.full((1, preset.patch_px, preset.patch_px, 3), 255, device=device)
             trial = self._encode(glass.byte())
         except torch.OutOfMemoryError:
@@ -77,8 +73,7 @@ class Encoder:
 
     @torch.inference_mode()
     def _encode(self, pixels: Tensor) -> Tensor:
-        x = pixels.flatten(2).float().mul_(self._gain).add_(self._offset)
-        output = self._network(x.view(pixels.shape).permute(0, 3, 1, 2))
+        output = self._network(pixels)
         if self._preset.pooling == "cls":
             return output[:, 0].float().contiguous()
         return output.mean((2, 3), dtype=torch.float32)
@@ -134,23 +129,29 @@ class CudaEncoder(Encoder):
 
 
 def _build(
-    preset: Preset,
-    tensors: dict[str, Tensor],
-    batches: tuple[int, ...],
-    device: torch.device,
-    dtype: torch.dtype,
+    spec: EncoderSpec, batches: tuple[int, ...], device: torch.device, dtype: torch.dtype
 ) -> Callable[[Tensor], Tensor]:
-    if preset.resnet_blocks:
-        blocks = preset.resnet_blocks
-        return ResNet(tensors, blocks, side=preset.patch_px, batches=batches, dtype=dtype)
+    """A network from RGB bytes ``[n, side, side, 3]`` to a feature map or tokens."""
+    preset, side = spec.preset, spec.preset.patch_px
+    mean, std = torch.tensor(NORMALISATIONS[spec.normalisation], device=device)
+    # Repeated along a row of pixels, since arithmetic on runs of three is slow.
+    gain, offset = (1 / (255 * std)).repeat(side), (-mean / std).repeat(side)
+
+    def normalise(pixels: Tensor) -> Tensor:
+        rows = pixels.flatten(2).float().mul_(gain).add_(offset)
+        return rows.view(pixels.shape).permute(0, 3, 1, 2)
+
+    tensors = {name: torch.tensor(t, device=device) for name, t in read_tensors(spec.weights)}
+    if blocks := preset.resnet_blocks:
+        return ResNet(tensors, blocks, normalise, side=side, batches=batches, dtype=dtype)
     import timm
 
-    model = timm.create_model(preset.architecture, num_classes=0, **preset.arguments)
+    model: Any = timm.create_model(preset.architecture, num_classes=0, **preset.arguments)
     model.to(device).eval().requires_grad_(False).load_state_dict(tensors)
 
-    def tokens(x: Tensor) -> Tensor:
+    def tokens(pixels: Tensor) -> Tensor:
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            return model.forward_features(x)  # type: ignore[operator]
+            return model.forward_features(normalise(pixels))
 
     return tokens
 

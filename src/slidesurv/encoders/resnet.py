@@ -3,6 +3,7 @@
 BatchNorm is folded into the convolutions. Not importing timm also saves two seconds of each start.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -28,7 +29,7 @@ class _Block:
 
 
 class ResNet:
-    """Normalised patches ``[n, 3, side, side]`` to the last stage's feature map.
+    """Patches, which ``normalise`` makes ``[n, 3, side, side]``, to the last stage's feature map.
 
     ``batches`` is how many patches go through the stem and each stage at once. Early stages have
     large maps and want few, to stay in the cache; late ones have large weights and want many.
@@ -38,13 +39,14 @@ class ResNet:
         self,
         tensors: dict[str, Tensor],
         blocks: tuple[int, ...],
+        normalise: Callable[[Tensor], Tensor],
         *,
         side: int,
         batches: tuple[int, ...],
         dtype: torch.dtype,
     ) -> None:
         self._unused = dict(tensors)
-        self._batches, self._dtype = batches, dtype
+        self._normalise, self._batches, self._dtype = normalise, batches, dtype
         self._stem = self._fold("conv1", "bn1", side, 2, padding=0, relu=False)
         side //= 4
         self._stages: list[list[_Block]] = []
@@ -98,7 +100,7 @@ class ResNet:
     def _through(self, stage: int, patches: Tensor) -> Tensor:
         if not stage:
             # oneDNN's kernel for three channels is a fifth faster when it need not pad.
-            x = functional.pad(patches.to(self._dtype), (_STEM_PADDING,) * 4)
+            x = functional.pad(self._normalise(patches).to(self._dtype), (_STEM_PADDING,) * 4)
             return functional.max_pool2d(self._stem(x), 3, 2, 1).relu_()
         parts = [self._through(stage - 1, some) for some in patches.split(self._batches[stage - 1])]
         x = parts[0] if len(parts) == 1 else torch.cat(parts)

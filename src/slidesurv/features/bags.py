@@ -133,7 +133,8 @@ class _StoredBag:
         remedy = "A bag is one array of numbers, with a row for each patch."
         if self._features is None:
             raise self._fault('holds no array named "features" or "feats"', remedy)
-        shape, dtype = self._features.shape or (), self._features.dtype
+        shape: tuple[int, ...] = self._features.shape or ()
+        dtype = self._features.dtype
         if dtype.kind not in "fiu":
             raise self._fault(f"holds values of type {dtype}", remedy)
         if 0 in shape:

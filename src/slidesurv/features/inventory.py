@@ -25,6 +25,7 @@ Kind = Literal["slides", "features"]
 #: A folder that holds all the files of a row is a result of ours, with figures that are no slides.
 _RESULT_MARKS = (
     ("metrics.json", "report.html"),
+    ("patches.csv", "maps.html"),
     ("cohort.csv", "excluded.csv", "manifest.json"),
     ("cohort.csv", "excluded.csv", "settings.toml"),
 )

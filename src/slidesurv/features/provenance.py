@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from functools import cache
 from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from slidesurv.errors import InputError
 from slidesurv.features.bags import BagInfo, describe_bag
@@ -15,6 +15,9 @@ from slidesurv.features.definition import FeatureDefinition, differences
 from slidesurv.features.slide_table import SlideRecord
 from slidesurv.features.survey import SlideJob
 from slidesurv.features.toolkits import FORMAT_NAME, FORMAT_VERSION
+
+if TYPE_CHECKING:
+    from slidesurv.slides.patches import PatchPlan
 
 
 def feature_path(folder: Path, slide_id: str) -> Path:
@@ -26,21 +29,20 @@ def _version() -> str:
     return metadata.version("slidesurv")
 
 
-def attributes(
-    job: SlideJob, level0_patch_size: tuple[int, int], n_lost: int, precision: str
-) -> dict[str, Any]:
+def attributes(job: SlideJob, plan: "PatchPlan", n_lost: int, precision: str) -> dict[str, Any]:
     """A feature file's attributes, besides its definition."""
     assert job.scale
-    assert job.level0_size
     return {
         "source_file": job.path.name.encode(errors="replace").decode(),
         "source_fingerprint": job.fingerprint,
         "slide_mpp": job.scale.mpp,
         "mpp_source": job.scale.source,
-        "level0_width": job.level0_size[0],
-        "level0_height": job.level0_size[1],
-        "patch_size_level0": level0_patch_size[0],
-        "patch_height_level0": level0_patch_size[1],
+        "level0_width": plan.slide.level0_size[0],
+        "level0_height": plan.slide.level0_size[1],
+        "bounds_x": plan.slide.bounds.x,
+        "bounds_y": plan.slide.bounds.y,
+        "patch_size_level0": plan.level0_patch_size[0],
+        "patch_height_level0": plan.level0_patch_size[1],
         "lost_patches": n_lost,
         "precision": precision,
         "slidesurv_version": _version(),

@@ -74,8 +74,6 @@ def _warm_encoder(spec: EncoderSpec, device: str, precision: str) -> Encoder:
 
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
-    # Once glibc has freed a block this large, it reuses memory and stops mapping fresh pages.
-    np.empty(31 << 20, np.uint8)
     return load_encoder(spec, device, precision)
 
 
@@ -109,7 +107,7 @@ class _Streams:
         return -(-self._setup.threads // len(self._open))
 
     def _reads_ahead(self) -> int:
-        return self._share() * 3 // 2 + 1
+        return self._share() * 5 // 4 + 2
 
     def _batches_ahead(self) -> int:
         return self._reads_ahead() if self._encoder.device.type == "cpu" else _ACCELERATOR_BATCHES
@@ -142,9 +140,7 @@ class _Streams:
                     failed = replace(failed, n_patches=len(kept_xy), lost_patches=n_lost)
                     record = failed if n_lost else replace(failed, status="blank")
                     raise _UnusableError(record) from None
-                attributes = provenance.attributes(
-                    job, plan.level0_patch_size, n_lost, self._encoder.precision
-                )
+                attributes = provenance.attributes(job, plan, n_lost, self._encoder.precision)
                 writer.annotate(attributes)
         return provenance.record_of(job.slide_id, bags.describe_bag(path))
 

@@ -60,9 +60,10 @@ def slideflow_index(path: Path) -> Path:
 
 def _ours(attributes: Mapping[str, Any], width: int) -> Convention:
     stated: dict[str, Any] = {f.name: attributes.get(f.name) for f in fields(FeatureDefinition)}
+    stated["width"] = width
     size, mpp = attributes.get("patch_size_level0"), attributes.get("slide_mpp")
     return Convention(
-        FeatureDefinition(**stated | {"width": width}),
+        FeatureDefinition(**stated),
         patch_level0_px=size,
         patch_um=size and mpp and size * mpp,
         slide_mpp=mpp,
