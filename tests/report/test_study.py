@@ -211,3 +211,5 @@ def test_twenty_patients_with_one_risk_still_get_a_report(tmp_path):
     assert metrics["models"]["mhattnsurv"]["c_index"] == 0.5
     html = (tmp_path / "report.html").read_text(encoding="utf-8")
     assert "not estimable <small>all patients have the same risk" in html
+    assert "0.500<sup>a</sup>" in html
+    assert "<sup>a</sup> The patients compared all have the same risk." in html

@@ -38,6 +38,12 @@ class Table:
     def headings(self) -> list[str]:
         return list(dict.fromkeys(heading for row in self.rows for heading in row))
 
+    @property
+    def footnotes(self) -> list[str]:
+        """Remarks on values. The reason that there is no value stays in its cell."""
+        cells = (_as_cell(content) for row in self.rows for content in row.values())
+        return list(dict.fromkeys(c.note for c in cells if c.note and c.text != NOT_ESTIMABLE))
+
     def spans(self) -> list[list[tuple[Cell, int]]]:
         """Each row's cells and their widths: neighbours that give one reason become one cell."""
         rows = []

@@ -84,7 +84,7 @@ def comparison_findings(columns: Mapping[str, Column]) -> list[str]:
     verbs = {1: "is better than", 0: "is not clearly different from", -1: "is worse than"}
     sentences += [
         f"{model_name(each.model)} {verbs[direction(each)]} {model_name(each.reference)}: "
-        f"{with_interval(each.difference, '+.3f')}, Holm's {p_phrase(each.p_holm)}."
+        f"{with_interval(each.difference, '+.3f')}, Holm-adjusted {p_phrase(each.p_holm)}."
         for each in overall.comparisons.values()
         if each.p_holm is not None and each.model.startswith(main)
     ]

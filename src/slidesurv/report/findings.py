@@ -106,7 +106,7 @@ def _added_value(summary: Summary) -> str:
         sentences.append(
             f"The clinical covariates{f' ({covariates})' if covariates else ''} score "
             f"{number(alone)} alone and {number(both)} with {model_name(main)}, a change of "
-            f"{with_interval(gain.difference, '+.3f')}, corrected {p_phrase(gain.p_holm)}. "
+            f"{with_interval(gain.difference, '+.3f')}, Holm-adjusted {p_phrase(gain.p_holm)}. "
             f"{verdict}"
         )
     adjusted = summary.models[main].adjusted_per_sd

@@ -15,9 +15,10 @@ _SETTINGS = {
     "batch_patients": "{} patients per step",
     "train_patches": "{} patches per patient",
     "learning_rate": "a learning rate of {}",
-    "weight_decay": "a weight decay of {}",
+    "weight_decay": "a decoupled weight decay of {}",
     "key_dropout": "dropout of {} on the keys",
     "time_noise": "noise of standard deviation {} on the ranks (0 to 1) of training times",
+    "bag_noise": "a random shift of standard deviation {} in all of a bag's features",
     "dropout": "dropout of {}",
 }
 
@@ -50,9 +51,9 @@ def _training(summary: Summary) -> str:
         "mhattnsurv" in results.training
     )
     sentences = [
-        f"A patient's slides formed one bag.{scaling}{heads} Models were trained with Adam on the "
-        f"Cox partial likelihood ({settings.ties.capitalize()}'s rule for ties; {settings.recipe} "
-        "recipe)."
+        f"A patient's slides formed one bag.{scaling}{heads} Models were trained with Adam and a "
+        f"cosine schedule on the Cox partial likelihood ({settings.ties.capitalize()}'s rule for "
+        f"ties; {settings.recipe} recipe)."
     ]
     alike: dict[str, list[str]] = {}
     for name, used in results.training.items():
@@ -114,7 +115,7 @@ def _design(summary: Summary) -> str:
         f"Nested cross-validation by patient had {outer} ({split}; seed {settings.seed}). Within "
         f"each, a model was trained for each of {settings.inner_folds} inner folds"
         f"{', whose validation c-indices chose among the settings' * tuned}, and these models' "
-        "risks were averaged for the test patients."
+        "risks were standardised and averaged for the test patients."
     )
 
 
