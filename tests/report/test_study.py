@@ -1,5 +1,4 @@
 import json
-import shutil
 from dataclasses import replace
 from xml.etree import ElementTree
 
@@ -24,14 +23,6 @@ from tests.validation.summary.studies import make_study, site_study
 HOSTILE = (
     '=1+1 <img src="https://example.invalid/x" onerror="alert(1)"></td>{{7*7}} $\\bad{$\x07 癌'
 )
-BROWSER_FLAGS = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-]
 
 
 @pytest.fixture(scope="module")
@@ -46,23 +37,16 @@ def folder(tmp_path_factory):
     return out
 
 
-def test_the_page_opens_offline_in_a_real_browser(folder):
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("no chromium on PATH")
-    from playwright.sync_api import sync_playwright
-
+def test_the_page_opens_offline_in_a_real_browser(folder, browser):
     complaints, requests, address = [], [], (folder / "report.html").as_uri()
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=BROWSER_FLAGS)
-        page = browser.new_context(offline=True).new_page()
-        for kind in ("console", "pageerror", "dialog"):
-            page.on(kind, lambda event: complaints.append(event))
-        page.on("request", lambda request: requests.append(request.url))
-        page.goto(address)
-        widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
-        opening = page.inner_text(".findings")
-        overflow = page.evaluate("document.documentElement.scrollWidth - innerWidth")
-        browser.close()
+    page = browser.new_context(offline=True).new_page()
+    for kind in ("console", "pageerror", "dialog"):
+        page.on(kind, lambda event: complaints.append(event))
+    page.on("request", lambda request: requests.append(request.url))
+    page.goto(address)
+    widths = page.evaluate("[...document.images].map(image => image.naturalWidth)")
+    opening = page.inner_text(".findings")
+    overflow = page.evaluate("document.documentElement.scrollWidth - innerWidth")
     assert not complaints
     assert [url for url in requests if not url.startswith("data:")] == [address]
     assert len(widths) == len(list((folder / "figures").glob("*.svg")))
