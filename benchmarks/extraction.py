@@ -11,6 +11,7 @@ LazySlide has its default settings and the same weights.
 
 import argparse
 import json
+import logging
 import math
 import os
 import subprocess
@@ -31,6 +32,8 @@ from slidesurv.features.extraction import Extractor
 from slidesurv.settings import Settings
 from tests.features.plain_pipeline import centred_cosine, plain_features
 from tests.slides.builders import real_tissue, write_slide
+
+logging.getLogger("slidesurv").setLevel(logging.ERROR)  # It would name the repeated slides.
 
 #: Each case's µm/px, what else ``write_slide`` needs, and how many slides share its patches.
 CASES = {

@@ -34,9 +34,8 @@ def out(tmp_path):
     return tmp_path / "out"
 
 
-def inodes(result):
-    """These change when a file is written again."""
-    return {slide_id: path.stat().st_ino for slide_id, path in result.files.items()}
+def write_times(result):
+    return {slide_id: path.stat().st_mtime_ns for slide_id, path in result.files.items()}
 
 
 def assert_agrees_with_the_plain_reading(slide, out, side, **options):
@@ -95,26 +94,33 @@ def test_a_corrupt_tile_costs_only_its_patches_and_the_rest_stay_in_place(tmp_pa
 
 def test_copying_or_touching_a_slide_leaves_its_features_good(tmp_path, slides, out):
     first = extract_slides(slides, out, Settings())
-    before, table = inodes(first), (out / "slides.csv").read_bytes()
+    before, table = write_times(first), (out / "slides.csv").read_bytes()
     (tmp_path / "moved").mkdir()
     slides["a"] = shutil.copy(slides["a"], tmp_path / "moved")
     os.utime(slides["b"], (0, 0))
 
     again = extract_slides(slides, out, Settings(precision="fp32", overwrite=True))
 
-    assert (inodes(again), again.n_reused, again.slides) == (before, 2, first.slides)
+    assert (write_times(again), again.n_reused, again.slides) == (before, 2, first.slides)
     assert (out / "slides.csv").read_bytes() == table
 
 
 def test_a_replaced_slide_is_refused_by_name_and_only_it_is_redone(slides, out):
-    before = inodes(extract_slides(slides, out, Settings()))
+    before = write_times(extract_slides(slides, out, Settings()))
     small_slide(slides["b"], seed=1)
 
     with pytest.raises(InputError, match=r"^\S+b\.h5: made from another slide.*\nAdd --overwrite"):
         extract_slides(slides, out, Settings())
-    after = inodes(extract_slides(slides, out, Settings(overwrite=True)))
+    after = write_times(extract_slides(slides, out, Settings(overwrite=True)))
 
     assert (after["a"] == before["a"], after["b"] == before["b"]) == (True, False)
+
+
+def test_a_renamed_slide_is_noticed_beside_its_old_features(slides, out, caplog):
+    extract_slides(slides, out, Settings())
+    assert not caplog.text
+    extract_slides({"a": slides["a"], "c": slides["b"]}, out, Settings())
+    assert "would count more than once: (b, c)" in caplog.text
 
 
 def test_old_features_go_when_their_slide_is_replaced_by_a_blank(slides, out):
@@ -126,10 +132,10 @@ def test_old_features_go_when_their_slide_is_replaced_by_a_blank(slides, out):
 
 @pytest.mark.parametrize("slip", [{"patch_mpp": 100}, {"patch_mpp": 0.5, "device": "gpu"}])
 def test_a_slip_with_overwrite_loses_nothing(slides, out, slip):
-    before = inodes(extract_slides(slides, out, Settings()))
+    before = write_times(extract_slides(slides, out, Settings()))
     with pytest.raises(InputError):
         extract_slides(slides, out, Settings(overwrite=True, **slip))
-    assert inodes(extract_slides(slides, out, Settings())) == before
+    assert write_times(extract_slides(slides, out, Settings())) == before
 
 
 def test_features_are_not_taken_on_trust_for_a_slide_that_cannot_be_read(slides, out):

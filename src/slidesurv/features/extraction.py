@@ -77,6 +77,7 @@ class Extractor:
         self._crew = Crew(self._folder, self.definition, encoder, settings)
         self._records: dict[str, SlideRecord] = {}
         self._stale: dict[str, str] = {}
+        self._fingerprints: dict[str, str | None] = {}
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -107,7 +108,10 @@ class Extractor:
             )
         rule = self.definition.patch_mpp, self.definition.tissue
         for slide_id, row in (earlier or {}).items():
+            if row.status == "skipped":
+                continue
             found = provenance.find_existing(self._folder, slide_id, self.definition)
+            self._fingerprints[slide_id] = found.fingerprint
             if found.stale_because:
                 self._stale[slide_id] = found.stale_because
             blank = row.status == "blank" and (row.patch_mpp, row.tissue_rule) == rule
@@ -154,8 +158,10 @@ class Extractor:
             for job in jobs
         ]
         waiting = [job for job in jobs if not (found[job].reusable or job.problem)]
+        self._fingerprints |= {job.slide_id: job.fingerprint for job in jobs}
         if waiting:
             notices.warn_before_work(rows)
+            notices.warn_of_copies(self._fingerprints, {job.slide_id for job in waiting})
             self._crew.find_devices()
         for job in jobs:
             if found[job].of_another_slide:

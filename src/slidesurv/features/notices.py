@@ -1,7 +1,7 @@
 """What users are told about their slides, before and after the work."""
 
 import logging
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 
 from slidesurv.errors import Exclusion, first_few
 from slidesurv.features.slide_table import SlideRecord
@@ -38,6 +38,20 @@ def warn_before_work(rows: Collection[SlideRecord]) -> None:
         _log.warning(
             "%s: scanned more coarsely than the patches' scale, so they are enlarged and blurred.",
             first_few(coarse),
+        )
+
+
+def warn_of_copies(fingerprints: Mapping[str, str | None], new: set[str]) -> None:
+    """Name new slides that are in the folder under another ID too, as after a renaming."""
+    ids: dict[str | None, list[str]] = {}
+    for slide_id, fingerprint in fingerprints.items():
+        ids.setdefault(fingerprint, []).append(slide_id)
+    copies = [same for key, same in ids.items() if key and len(same) > 1 and new.intersection(same)]
+    if copies:
+        _log.warning(
+            "One slide is here under several names, and would count more than once: %s. Keep one "
+            "of each, among both the slides and the feature files.",
+            first_few(f"({first_few(same)})" for same in copies),
         )
 
 

@@ -94,6 +94,8 @@ class Existing:
     reusable: SlideRecord | None = None
     stale_because: str | None = None
     of_another_slide: bool = False
+    #: That of the slide behind a reusable file.
+    fingerprint: str | None = None
 
 
 def find_existing(
@@ -122,5 +124,6 @@ def find_existing(
     if job and job.scale and not math.isclose(job.scale.mpp, stated["slide_mpp"], rel_tol=1e-6):
         scales = f"{stated['slide_mpp']:g} µm/px, not {job.scale.mpp:g}"
         return Existing(stale_because=f"made with the slide at {scales}")
-    # Of a slide that cannot be read, it is not known that these are its features.
-    return Existing(None if job and not job.fingerprint else record_of(slide_id, info))
+    if job and not job.fingerprint:
+        return Existing()  # The slide cannot be read, so it is not known that these are its own.
+    return Existing(record_of(slide_id, info), fingerprint=stated["source_fingerprint"])

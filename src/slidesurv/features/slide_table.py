@@ -61,7 +61,7 @@ def read_slide_table(folder: Path) -> dict[str, SlideRecord] | None:
             reader = csv.DictReader(file)
             if not set(_COLUMNS) <= set(reader.fieldnames or ()):
                 return None
-            records = [_parsed(row) for row in reader]
+            records = [_parsed(row) for row in reader if row["slide_id"]]
     except (OSError, ValueError, csv.Error):
         return None
     return {record.slide_id: record for record in records}
