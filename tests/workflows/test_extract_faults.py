@@ -104,6 +104,7 @@ def test_a_second_job_is_kept_out_and_a_killed_one_resumes(tmp_path):
     assert_resumes(tmp_path, n_reused=1)
 
 
+@pytest.mark.slow
 def test_ctrl_c_does_not_wait_for_the_slide(tmp_path):
     with job(tmp_path, "a", "stalls") as process:
         wait_for(process, tmp_path / "out/a.h5", tmp_path / "stalled")
@@ -124,6 +125,7 @@ def test_a_reader_that_kills_its_process_fails_only_its_slide(tmp_path):
     assert [path.name for path in (tmp_path / "out").glob("*.h5")] == ["a.h5"]
 
 
+@pytest.mark.slow
 def test_a_full_disk_stops_the_job_and_leaves_nothing_half_written(tmp_path):
     with job(tmp_path, "a", "fills-disk") as process:
         status, messages = ending(process)
