@@ -12,7 +12,9 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 def test_the_api_pages_examples_run(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     names = {}
-    for example in re.findall(r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL):
+    for example in re.findall(
+        r"```python\n(.*?)```", (ROOT / "docs/api.md").read_text(), re.DOTALL
+    ):
         exec(example, names)
     assert names["study"].metrics["models"]["mhattnsurv"]["c_index"] > 0.65
     assert names["network"].key_weight.grad.any()
@@ -28,6 +30,8 @@ def test_links_and_options_exist(page):
     text = page.read_text()
     links = re.findall(r"\]\((?!http)([^)#]+)", text)
     assert [link for link in links if not (page.parent / link).exists()] == []
-    commands = " ".join(re.findall(r"^slidesurv .*|`slidesurv [^`]*`|`--[^`]*`", text, re.MULTILINE))
+    commands = " ".join(
+        re.findall(r"^slidesurv .*|`slidesurv [^`]*`|`--[^`]*`", text, re.MULTILINE)
+    )
     known = {*map(flag, Settings.model_fields), "--out", "--patients", "--help", "--version"}
     assert set(re.findall(r"--[a-z][\w-]*", commands)) <= known

@@ -117,7 +117,11 @@ class Settings(BaseModel):
     """All options. A recipe fills in the ones that were not given."""
 
     model_config = ConfigDict(
-        frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True
+        frozen=True,
+        extra="forbid",
+        allow_inf_nan=False,
+        coerce_numbers_to_str=True,
+        defer_build=True,
     )
 
     recipe: Literal["default", "paper"] = option(

@@ -8,13 +8,14 @@ import pytest
 from typer.testing import CliRunner
 
 import slidesurv
-from slidesurv.cli.main import app
+from slidesurv.cli.main import app_for
 from slidesurv.settings import COMMAND_GROUPS, flag, names_in
 from tests.training.simulated_bags import simulate_bags
 
 
 def call(*words):
-    return CliRunner().invoke(app, list(map(str, words)), env={"NO_COLOR": "1", "COLUMNS": "80"})
+    words = list(map(str, words))
+    return CliRunner().invoke(app_for(words), words, env={"NO_COLOR": "1", "COLUMNS": "80"})
 
 
 @pytest.mark.parametrize("command", COMMAND_GROUPS)

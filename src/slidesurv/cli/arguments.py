@@ -2,6 +2,7 @@
 
 import inspect
 from collections.abc import Callable
+from functools import cache
 from typing import Annotated, Any, Literal, get_args, get_origin
 
 import typer
@@ -18,6 +19,7 @@ _PLACEHOLDERS = {
 }
 
 
+@cache
 def with_options(command: Callable[..., Any]) -> Callable[..., Any]:
     """Replace a command's ``**options`` by the options of its groups.
 

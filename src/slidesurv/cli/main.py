@@ -1,24 +1,16 @@
 """The commands. Each calls the function of the same name in the ``slidesurv`` package."""
 
-from collections.abc import Callable
+import sys
+from collections.abc import Callable, Sequence
 from functools import wraps
-from importlib import metadata
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 import slidesurv
-from slidesurv.cli.arguments import with_options
 
-app = typer.Typer(
-    help="Predict survival from whole-slide images, with honest cross-validation.\n\n"
-    "Start with: slidesurv demo --out demo. Research software, not a medical device.",
-    no_args_is_help=True,
-    add_completion=False,
-    pretty_exceptions_enable=False,
-    context_settings={"help_option_names": ["-h", "--help"]},
-)
+_COMMANDS: list[Callable[..., None]] = []
 
 
 def _path(name: str, description: str) -> Any:
@@ -53,16 +45,17 @@ def command(function: Callable[..., Any]) -> None:
             say(f"Wrote {model}")
         exit_if_failed(getattr(result, "failed", ()))
 
-    app.command()(with_options(in_terminal))
+    _COMMANDS.append(in_terminal)
 
 
 def _print_version(asked: bool) -> None:
     if asked:
+        from importlib import metadata
+
         typer.echo(f"slidesurv {metadata.version('slidesurv')}")
         raise typer.Exit
 
 
-@app.callback()
 def _before_any(
     version: Annotated[
         bool, typer.Option("--version", callback=_print_version, help="Show the version.")
@@ -181,5 +174,26 @@ def tcga(
     return slidesurv.tcga(project, out=out, **options)
 
 
+def app_for(words: Sequence[str]) -> typer.Typer:
+    """Only the command that is named gets its options, which keeps ``--help`` quick."""
+    app = typer.Typer(
+        help="Predict survival from whole-slide images, with honest cross-validation.\n\n"
+        "Start with: slidesurv demo --out demo. Research software, not a medical device.",
+        callback=_before_any,
+        no_args_is_help=True,
+        add_completion=False,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"]},
+    )
+    for function in _COMMANDS:
+        if function.__name__ in words:
+            from slidesurv.cli.arguments import with_options
+
+            app.command()(with_options(function))
+        else:
+            app.command(function.__name__, help=function.__doc__)(lambda: None)
+    return app
+
+
 def main() -> None:
-    app()
+    app_for(sys.argv[1:])()

@@ -15,7 +15,7 @@ from slidesurv.training.ensemble import Ensemble
 from slidesurv.training.graph import Rows
 
 #: A useless score gets this slope: its ranking is kept, never flipped, and its curves are flat.
-_LEAST_SLOPE = 0.01
+LEAST_SLOPE = 0.01
 #: Ridge penalties, which are the inverse variances of weak priors on log hazard ratios.
 _IMAGE_RIDGE = 0.1
 _CLINICAL_RIDGE = 2.0
@@ -90,7 +90,7 @@ def calibrate(
     if ensemble is not None:
         # The mean of members has one member's covariance with the truth and less spread, so per
         # unit of spread it tells more.
-        slope = max(slope / ensemble.agreement, _LEAST_SLOPE)
+        slope = max(slope / ensemble.agreement, LEAST_SLOPE)
 
     risk = slope * score + design @ coef
     reached = [horizon.time for horizon in horizons if horizon.time <= time.max()]

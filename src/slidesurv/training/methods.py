@@ -115,10 +115,10 @@ METHODS = {
         Method(
             "mhattnsurv", _mhattnsurv, _two_rates(16, 128, 300, 5e-3), 1, stack=StackedMHAttnSurv
         ),
-        Method("avgpool", _baseline(AvgPool), _two_rates(16, 128, 300, 5e-3), 1, cost=0.5),
-        Method("deepattnmisl", _baseline(DeepAttnMISL), _two_rates(16, 128, 300, 2e-3)),
+        Method("avgpool", _baseline(AvgPool), _two_rates(16, 128, 300, 5e-3), 1, cost=0.15),
+        Method("deepattnmisl", _baseline(DeepAttnMISL), _two_rates(16, 128, 300, 2e-3), cost=0.6),
         Method("patchgcn", _baseline(PatchGCN), _two_rates(16, 48, 100, 1e-3), cost=30, hops=HOPS),
-        Method("abmil", _baseline(ABMIL), _two_rates(16, 48, 200, 1e-3), cost=8),
+        Method("abmil", _baseline(ABMIL), _two_rates(16, 48, 200, 1e-3), cost=7),
     )
 }
 

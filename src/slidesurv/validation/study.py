@@ -138,8 +138,9 @@ class StudyFolder:
 
 @contextmanager
 def open_study(out: str | Path, command: str, settings: Settings) -> Iterator[StudyFolder]:
-    with files.own_folder(Path(out)):
-        study = StudyFolder(Path(out), command, settings)
+    folder = Path(out).expanduser()
+    with files.own_folder(folder):
+        study = StudyFolder(folder, command, settings)
         with files.scratch_folder(study.scratch):
             yield study
 

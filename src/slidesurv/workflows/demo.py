@@ -15,7 +15,7 @@ _NOTE = "The slides and outcomes of this study are simulated. They come from no 
 
 def demo(*, out: str | PathLike[str], **options: Any) -> Study:
     """Write H&E-like slides with a planted pattern to ``out/simulated``, and ``run`` them."""
-    settings, folder = resolve("demo", options), Path(out)
+    settings, folder = resolve("demo", options), Path(out).expanduser()
     with open_study(folder, "cv", settings):
         cohort = simulate_cohort(
             folder / "simulated",

@@ -32,7 +32,7 @@ def run(
     ``source`` holds slides or features, and ``options`` are fields of ``Settings``. Finished work
     in ``out`` is reused. A slide that fails is left out, and is in the result's ``failed``.
     """
-    return run_study(source, outcomes, Path(out), resolve("run", options))
+    return run_study(source, outcomes, Path(out).expanduser(), resolve("run", options))
 
 
 def run_study(

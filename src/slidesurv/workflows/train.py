@@ -1,5 +1,6 @@
 """``slidesurv train``: the model to hand over."""
 
+import logging
 from contextlib import suppress
 from dataclasses import replace
 from os import PathLike
@@ -10,6 +11,7 @@ from slidesurv import files
 from slidesurv.cohort.tables import TableSource
 from slidesurv.errors import InputError
 from slidesurv.settings import Group, Settings, resolve
+from slidesurv.training.calibration import LEAST_SLOPE
 from slidesurv.training.fitting import best_of, train_all
 from slidesurv.training.handover import survival_model
 from slidesurv.training.methods import methods_named
@@ -17,6 +19,8 @@ from slidesurv.training.model_file import SurvivalModel, load_model, read_card
 from slidesurv.training.partitions import partition
 from slidesurv.training.workbench import Workbench
 from slidesurv.workflows.sources import BagSource, workbench_of
+
+_log = logging.getLogger(__name__)
 
 
 def train(
@@ -26,7 +30,7 @@ def train(
 
     It is what ``cv`` does inside one outer fold. With ``covariates``, it is the combined model.
     """
-    settings, path = resolve("train", options), Path(out)
+    settings, path = resolve("train", options), Path(out).expanduser()
     if len(methods_named(settings.models)) > 1:
         raise InputError(
             f"--models {','.join(settings.models)}: a model file holds one model.\n"
@@ -60,7 +64,14 @@ def train_first_method(path: Path, bench: Workbench, settings: Settings, scratch
     first = replace(bench, methods=bench.methods[:1])
     trained = train_all(first, [everyone], settings, scratch / made_from[:16], "Training")
     [((method, _), candidates)] = trained.items()
-    survival_model(method, best_of(candidates), everyone, bench, settings, made_from).save(path)
+    chosen = best_of(candidates)
+    model = survival_model(method, chosen, everyone, bench, settings, made_from)
+    model.save(path)
+    if model.card.calibration.slope <= LEAST_SLOPE:
+        _log.warning(
+            "The images showed no clear signal in the training patients, so the model's survival "
+            "probabilities hardly depend on them."
+        )
 
 
 def _fingerprint(bench: Workbench, settings: Settings) -> str:
