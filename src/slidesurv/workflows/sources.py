@@ -1,5 +1,6 @@
 """Bags as the public functions take them: a path, or arrays by slide ID."""
 
+import hashlib
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
@@ -11,6 +12,7 @@ from numpy.typing import ArrayLike
 
 from slidesurv.cohort.tables import TableSource
 from slidesurv.errors import InputError
+from slidesurv.features.bags import read_positions
 from slidesurv.features.inventory import Inventory, Kind, find_inputs
 from slidesurv.files import file_digest
 from slidesurv.settings import Settings
@@ -62,10 +64,20 @@ def provenance(
                 "patient_id": bank.patient_ids[patient],
                 "features": None if study.scratch in path.parents else study.place_of(path),
                 "features_sha256": digest,
+                "positions_sha256": _positions_digest(path),
                 "image": study.place_of(slides[slide_id]) if slides else None,
+                "image_fingerprint": bench.bags[slide_id].attributes.get("source_fingerprint"),
             }
             for (slide_id, path), digest, patient in zip(
                 bench.files.items(), bank.slide_digests, bank.slide_patients, strict=True
             )
         },
     }
+
+
+def _positions_digest(path: Path) -> str | None:
+    try:
+        positions = read_positions(path)
+    except InputError:  # Most models need no coordinates, so bad ones do not stop a study.
+        return None
+    return positions and hashlib.sha256(positions.xy.tobytes()).hexdigest()
