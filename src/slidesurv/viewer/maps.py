@@ -8,7 +8,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from slidesurv.attribution.patient import HOW_SPLIT, Attribution, attribute
+from slidesurv.attribution.patient import attribute
+from slidesurv.attribution.result import HOW_SPLIT, Attribution
 from slidesurv.errors import InputError
 from slidesurv.report.maps.scales import ATTENTION, ColourScale, risk_scale
 from slidesurv.report.wording import clock

@@ -12,7 +12,8 @@ from typing import Any
 
 import numpy as np
 
-from slidesurv.attribution.patient import SlidePatches, place_patches
+from slidesurv.attribution.patient import place_patches
+from slidesurv.attribution.result import SlidePatches
 from slidesurv.errors import InputError
 from slidesurv.features.bags import describe_bag
 from slidesurv.slides.opening import open_slide

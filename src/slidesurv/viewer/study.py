@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from slidesurv import files
+from slidesurv.attribution.exposure import fold_model
 from slidesurv.cohort.patients import Cohort
 from slidesurv.errors import InputError
 from slidesurv.report.wording import model_name
@@ -103,7 +104,7 @@ def _read(folder: Path, manifest: Mapping[str, Any]) -> ViewedStudy:
     models = [
         CrossValidated(
             model_name(name) + (f", repeat {repeat}" if table["repeat"].nunique() > 1 else ""),
-            _with_files(rows, folder / "models", f"{name.removesuffix(suffix)}-repeat{repeat}")
+            _with_files(rows, folder, name.removesuffix(suffix), repeat)
             .set_index("patient_id", verify_integrity=True)
             .loc[list(slides_of)],
         )
@@ -142,9 +143,12 @@ def _unit_and_endpoint(model_files: Iterable[Path]) -> tuple[TimeUnit | None, st
     return None, None
 
 
-def _with_files(rows: pd.DataFrame, folder: Path, stem: str) -> pd.DataFrame:
+def _with_files(rows: pd.DataFrame, folder: Path, method: str, repeat: object) -> pd.DataFrame:
     """A file is numbered by its fold's place in order: as numbers if all are, or else as text."""
     numbered = rows["fold"].str.fullmatch(r"-?\d{1,9}").all()
     folds = sorted(set(rows["fold"]), key=int if numbered else str)
-    paths = {f: folder / f"{stem}-fold{place}.safetensors" for place, f in enumerate(folds, 1)}
+    paths = {
+        f: folder / fold_model(method, f"repeat{repeat}-fold{place}")
+        for place, f in enumerate(folds, 1)
+    }
     return rows.assign(file=rows["fold"].map(paths))

@@ -5,10 +5,11 @@ import weakref
 from dataclasses import replace
 from functools import cache
 
+import numpy as np
 import simplejpeg
 
 from slidesurv.slides import codecs
-from slidesurv.slides.levels import Level, Pixels, Size
+from slidesurv.slides.levels import GLASS, Level, Pixels, Size
 from slidesurv.slides.slide import SCALE_TOLERANCE, Slide
 from slidesurv.viewer.cancelling import require_listener
 from slidesurv.viewer.server import NotFoundError
@@ -57,13 +58,23 @@ class Tiles:
     def _picture(self, level0_xy: tuple[float, float], size: Size, downsample: float) -> bytes:
         level = self.slide.level_for(downsample)
         x, y, scale = (value / level.downsample for value in (*level0_xy, downsample))
-        return _jpeg(level, (x, y), scale, size)
+        pixels = _view(level, (x, y), scale, size)
+        # Coarse levels can hold anything beyond the scanned rectangle.
+        box = self.slide.bounds
+        edges = np.array([(box.x, box.y), (box.x + box.width, box.y + box.height)])
+        (left, top), (right, bottom) = np.rint((edges - level0_xy) / downsample).clip(0).astype(int)
+        pixels[:top] = pixels[bottom:] = pixels[:, :left] = pixels[:, right:] = GLASS
+        return _jpeg(pixels)
 
 
-def _jpeg(level: Level, xy: tuple[float, float], scale: float, size: Size) -> bytes:
+def _view(level: Level, xy: tuple[float, float], scale: float, size: Size) -> Pixels:
     pixels, damaged = level.view(xy, (scale, scale), size)
     if damaged.any():
         pixels[damaged] = _DAMAGED
+    return pixels
+
+
+def _jpeg(pixels: Pixels) -> bytes:
     return simplejpeg.encode_jpeg(pixels, quality=90, colorsubsampling="444")
 
 
@@ -85,7 +96,7 @@ def _drawn_from(finer: Level) -> Level:
     @cache
     def drawn(column: int, row: int) -> bytes:
         require_listener()
-        return _jpeg(finer, (column * size[0] * _STEP, row * size[1] * _STEP), _STEP, size)
+        return _jpeg(_view(finer, (column * size[0] * _STEP, row * size[1] * _STEP), _STEP, size))
 
     def decode(column: int, row: int, reduction: int) -> Pixels:
         return codecs.decode_jpeg(drawn(column, row), size, reduction)
