@@ -21,14 +21,13 @@ from slidesurv.training.workbench import Workbench
 
 MOST_HEADS = 16
 _MOST_COLUMNS = 10
-_PATCH_PX = 144
+_PATCH_PX = 128
 
 
 @dataclass(frozen=True, eq=False)
 class Favourites:
     """Of one patient."""
 
-    patient_id: str
     image_risk: float
     #: In the bank: each head's most attended patch, and last a patch at random.
     rows: Rows
@@ -45,14 +44,12 @@ class Column:
     pixels: tuple[Pixels, ...]
 
 
-def favourites(patient_id: str, parts: Parts, rows: Rows, seed: int) -> Favourites:
+def favourites(parts: Parts, rows: Rows, seed: int) -> Favourites:
     best = parts.log_attention[:MOST_HEADS].argmax(1)
     own = np.arange(len(best)), best
     anyone = np.random.default_rng([seed, rows[0]]).integers(len(rows))
     risk = float(parts.weighted_risk.mean(1).sum())
-    return Favourites(
-        patient_id, risk, rows[[*best, anyone]], parts.attention[own], parts.patch_risk[own]
-    )
+    return Favourites(risk, rows[[*best, anyone]], parts.attention[own], parts.patch_risk[own])
 
 
 def gallery(

@@ -136,7 +136,7 @@ def _look(
             products += values @ values.mT / (len(rows) * len(patients))
             parts = averaged(members)
             head_risks.append(parts.weighted_risk.mean(1))
-            chosen.append(favourites(bank.patient_ids[patient], parts, rows, seed))
+            chosen.append(favourites(parts, rows, seed))
             execution.report(len(chosen) / len(patients))
     covariance = products - means * means.mT
     variance = covariance.diagonal(0, -2, -1)[..., None]

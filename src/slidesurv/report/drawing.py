@@ -3,7 +3,8 @@
 import io
 import textwrap
 import warnings
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import matplotlib.style
@@ -12,12 +13,6 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from slidesurv.stats.estimates import Estimate
-from slidesurv.validation.summary.discrimination import (
-    CLINICAL,
-    CLINICAL_PART,
-    WITH_CLINICAL,
-    is_image_model,
-)
 
 #: A journal's two columns and one, in inches.
 WIDE, NARROW = 7.0, 3.5
@@ -46,11 +41,9 @@ _STYLE: Any = {
 }
 
 
-def render(
-    draw: Callable[[Figure], None], formats: Sequence[str] = ("svg", "pdf", "png")
-) -> dict[str, bytes]:
-    """A chart in each format, whatever the user's own Matplotlib settings are."""
-    files = {}
+@contextmanager
+def drawn(draw: Callable[[Figure], None]) -> Iterator[Figure]:
+    """A chart, laid out and ready to save, whatever the user's own Matplotlib settings are."""
     with matplotlib.style.context(["default", _STYLE]), warnings.catch_warnings():
         # Names in other scripts lack glyphs in print. The page's SVG leaves text to the browser.
         warnings.filterwarnings("ignore", "Glyph .* missing|Matplotlib currently does not support")
@@ -59,6 +52,15 @@ def render(
         if engine := figure.get_layout_engine():
             engine.execute(figure)  # Once, and not again for each format.
         figure.set_layout_engine(None)
+        yield figure
+
+
+def render(
+    draw: Callable[[Figure], None], formats: Sequence[str] = ("svg", "pdf", "png")
+) -> dict[str, bytes]:
+    """A chart in each format."""
+    files = {}
+    with drawn(draw) as figure:
         for extension in formats:
             content = io.BytesIO()
             figure.savefig(content, format=extension, metadata=_METADATA[extension])
@@ -77,10 +79,13 @@ def label(text: str, width: int = 28, lines: int = 1) -> str:
 
 def model_style(name: str, models: Sequence[str]) -> dict[str, Any]:
     """One colour and shape for a model in all charts. With covariates its marker is hollow."""
-    if name in (CLINICAL, CLINICAL_PART):
+    # It brings in SciPy's statistics, a second that drawing a slide's maps can do without.
+    from slidesurv.validation.summary import discrimination as names
+
+    if name in (names.CLINICAL, names.CLINICAL_PART):
         return {"color": "black", "marker": "X"}
-    base = name.removesuffix(WITH_CLINICAL)
-    images = [each for each in models if is_image_model(each)]
+    base = name.removesuffix(names.WITH_CLINICAL)
+    images = [each for each in models if names.is_image_model(each)]
     place = images.index(base) if base in images else len(images)
     style = {"color": _COLOURS[place % 6], "marker": _MARKERS[(place + place // 6) % 6]}
     return style if base == name else style | {"markerfacecolor": "white"}

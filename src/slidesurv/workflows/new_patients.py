@@ -69,7 +69,7 @@ def bags_for(
         except InputError as error:
             if not paths:
                 raise
-            failed += [_failure(slide_id, error) for slide_id in waiting]
+            failed += [failure(slide_id, error) for slide_id in waiting]
 
     bags, unlike = {}, dict[str, list[Path]]()
     for slide_id, path in paths.items():
@@ -84,7 +84,7 @@ def bags_for(
                 pass
             bags[slide_id] = info
         except InputError as error:
-            failed.append(_failure(slide_id, error))
+            failed.append(failure(slide_id, error))
     if unlike:
         raise InputError(
             *(
@@ -114,7 +114,7 @@ def _extract(
         return extractor.extract(slides, groups.slide_mpp)
 
 
-def _failure(slide_id: str, error: InputError) -> Exclusion:
+def failure(slide_id: str, error: InputError | str) -> Exclusion:
     return Exclusion(slide_id, " ".join(str(error).split()))
 
 

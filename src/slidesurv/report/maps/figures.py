@@ -11,11 +11,10 @@ from matplotlib.patheffects import withStroke
 
 from slidesurv.attribution.clusters import EXAMPLES, Clusters
 from slidesurv.attribution.result import Attribution, SlidePatches
-from slidesurv.report.drawing import GREY, WIDE, label
+from slidesurv.report.drawing import GREY, RED, WIDE, label
 from slidesurv.report.maps.canvas import Canvas
-from slidesurv.report.maps.scales import ATTENTION, ColourScale, risk_scale
-from slidesurv.report.maps.sheet import GAP, LEGEND, LINE, MARGIN, Sheet, columns
-from slidesurv.report.wording import number
+from slidesurv.report.maps.scales import ATTENTION, ColourScale, risk_scale, signed
+from slidesurv.report.maps.sheet import DPI, GAP, LEGEND, LINE, MARGIN, Sheet, columns
 from slidesurv.slides.levels import Pixels
 from slidesurv.stats.arrays import Floats, Indices
 
@@ -23,7 +22,6 @@ from slidesurv.stats.arrays import Floats, Indices
 _HEADS_IN_GRID, _HEADS_IN_ROWS = 32, 8
 _TOP_SHOWN = 8
 _HEADER = 0.5
-_DPI = 300
 #: Okabe and Ito's colours, with grey for black.
 _CLUSTER_COLOURS = (
     "#D55E00",
@@ -36,7 +34,7 @@ _CLUSTER_COLOURS = (
     "#0072B2",
 )
 _HALO = [withStroke(linewidth=1.4, foreground="white")]
-_RISK, _WEIGHTED = "log hazard ratio", "attention × patch risk"
+_RISK, _WEIGHTED = "log hazard ratio", "attention × risk"
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,6 +45,7 @@ class SlideMaps:
     slide: SlidePatches
     #: The patient's risk, in words.
     headline: str
+    trained_on: bool
     attention_name: str
     canvas: Canvas
     clusters: Clusters
@@ -71,7 +70,7 @@ class SlideMaps:
         rows, across = self.canvas.owner.shape
         height = min(width * rows / across, tallest)
         width = height * across / rows
-        return self.canvas.reduced(round(width * _DPI)), width, height
+        return self.canvas.reduced(round(width * DPI)), width, height
 
     def heads(self, most: int) -> list[int]:
         shares = np.abs(self.patient.weighted_risk.mean(1))
@@ -80,16 +79,25 @@ class SlideMaps:
 
 def _start(figure: Figure, maps: SlideMaps, height: float) -> Sheet:
     sheet = Sheet(figure, _HEADER + height + MARGIN)
-    sheet.text(MARGIN, 0.07, label(maps.slide.slide_id, 75), size=9.5, weight="bold")
+    sheet.text(
+        MARGIN,
+        0.07,
+        label(maps.slide.slide_id, 48 if maps.trained_on else 68),
+        size=9.5,
+        weight="bold",
+    )
+    if maps.trained_on:
+        warning = "The model was trained on this slide"
+        sheet.text(WIDE - MARGIN, 0.09, warning, ha="right", size=7.5, color=RED)
     sheet.text(MARGIN, 0.26, maps.headline, size=7.5, color=GREY)
     return sheet
 
 
 def _overview(figure: Figure, maps: SlideMaps) -> None:
-    attention, _, weighted = maps.patient.overall
-    scale = risk_scale(weighted)
+    attention, contribution = maps.patient.attention.mean(0), maps.patient.contribution
+    scale = risk_scale(contribution)
     panels: list[tuple[str, Floats, ColourScale, str]] = [
-        ("Contribution to risk", weighted, scale, f"contribution × {len(weighted):,} patches")
+        ("Contribution to risk", contribution, scale, "per patch")
     ]
     if maps.patient.has_attention:
         title = "Attention" + (", mean of heads" if len(maps.patient.attention) > 1 else "")
@@ -118,11 +126,11 @@ def _overview(figure: Figure, maps: SlideMaps) -> None:
     for (way, patches), strip in zip(strips.items(), heights, strict=True):
         sheet.text(MARGIN, y + GAP, _strip_title(maps, way, len(patches)))
         for rank, (left, patch) in enumerate(zip(places, patches, strict=False), 1):
-            top, value = y + GAP + LINE, weighted[maps.slide.rows][patch]
+            top, value = y + GAP + LINE, contribution[maps.slide.rows][patch]
             sheet.picture(left, top, side, side, maps.cut[patch])
             colour = scale.rgb(np.array(value)) / 255
             sheet.box(left, top + side, side, 0.04, facecolor=colour)
-            caption = f"{way[0].upper()}{rank}   {number(value, '+.3g')}"
+            caption = f"{way[0].upper()}{rank}   {signed(value, '.2g')}"
             sheet.text(left + side / 2, top + side + 0.07, caption, ha="center", size=6.5)
         y += strip
 
@@ -186,7 +194,7 @@ def _clusters(figure: Figure, maps: SlideMaps) -> None:
         top, inside = y + cluster * row, labels == cluster
         sheet.box(key, top, 0.1, side, facecolor=colours[cluster])
         share = f"{inside.mean():.0%}" if inside.mean() >= 0.01 else "<1%"
-        text = f"C{cluster + 1}: {share}\nadds {number(contribution[inside].sum(), '+.2f')}"
+        text = f"C{cluster + 1}: {share}\nadds {signed(contribution[inside].sum())}"
         sheet.text(key + 0.16, top + side / 2, text, va="center", size=7.5)
         for place, patch in enumerate(patches if maps.cut else ()):
             sheet.picture(right + place * row, top, side, side, maps.cut[patch])
@@ -220,7 +228,7 @@ def _risk(figure: Figure, maps: SlideMaps) -> None:
         }
         groups.append((heads, by_head))
     lefts, column = columns(3, left=0.95)
-    canvas, width, height = maps.panel(column, 1.7)
+    canvas, width, height = maps.panel(column, 1.45)
     n_rows = sum(len(lines) for lines, _ in groups)
     sheet = _start(figure, maps, n_rows * (height + 0.05) + len(groups) * (LINE + LEGEND + GAP))
     y = _HEADER
@@ -231,7 +239,7 @@ def _risk(figure: Figure, maps: SlideMaps) -> None:
         y += LINE
         for name, line in lines.items():
             added = line[2][maps.slide.rows].sum() / len(line[2])
-            sheet.text(MARGIN, y + height / 2, f"{name}\nadds {number(added, '+.2f')}", va="center")
+            sheet.text(MARGIN, y + height / 2, f"{name}\nadds {signed(added)}", va="center")
             for left, values, scale in zip(lefts, line, scales, strict=True):
                 picture = maps.painted(canvas, values, scale)
                 sheet.picture(left + (column - width) / 2, y, width, height, picture)

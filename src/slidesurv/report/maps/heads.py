@@ -71,7 +71,7 @@ def _correlations(heads: Heads) -> Chart | str:
 
 def _draw_correlations(figure: Figure, heads: Heads) -> None:
     side, top, count = 2.9, 0.45, len(heads.c_index)
-    sheet, cell = Sheet(figure, top + side + 0.4), side / count
+    sheet, cell = Sheet(figure, top + side + 0.38), side / count
     panels = {"Attention": heads.attention_correlation, "Patch risk": heads.risk_correlation}
     for left, (title, values) in zip((0.4, 3.9), panels.items(), strict=True):
         sheet.text(left, 0.05, title, size=9)
@@ -95,18 +95,18 @@ def _draw_correlations(figure: Figure, heads: Heads) -> None:
                     ha="center",
                     va="center",
                     size=6.5,
-                    color="white" if abs(value) > 0.6 else "black",
+                    color="white" if abs(value) > 0.75 else "black",
                 )
     sheet.legend(2.4, top + side + 0.03, 2.5, _CORRELATION, "", ("−1", "0", "1"))
 
 
 def _gallery(heads: Heads) -> Chart:
     caption = (
-        "Each column is one held-out patient, picked from low to high risk in their fold, and each "
-        "row the patch to which that head attends most. Attention is the mean over the networks of "
-        "the fold's ensemble, and the number is how many times uniform it is. The bar is the "
-        "head's risk for that patch. Folds are different models, so compare a row across them "
-        "with care."
+        "Each column is a held-out patient, picked from low to high image risk in their fold, and "
+        "each row the patch to which that head attends most. Attention is the mean over the "
+        "networks of the fold's ensemble, and the number is how many times uniform it is. The bar "
+        "is the head's risk for that patch. Folds are different models, so compare a row across "
+        "them with care."
     )
     if len(heads.c_index) > MOST_HEADS:
         caption += f" The first {MOST_HEADS} heads are shown."
@@ -116,7 +116,7 @@ def _gallery(heads: Heads) -> Chart:
 
 def _draw_gallery(figure: Figure, gallery: tuple[Column, ...]) -> None:
     lefts, side = columns(_GALLERY_COLUMNS, left=0.62, gap=0.05)
-    n_heads, top, row = len(gallery[0].pixels) - 1, 0.52, side + 0.18
+    n_heads, top, row = len(gallery[0].pixels) - 1, 0.42, side + 0.18
     sheet = Sheet(figure, top + n_heads * row + side + LEGEND + MARGIN)
     scale = risk_scale(np.array([column.favourites.patch_risk for column in gallery]))
     for line, name in enumerate([*(f"Head {head + 1}" for head in range(n_heads)), "At\nrandom"]):
@@ -128,14 +128,14 @@ def _draw_gallery(figure: Figure, gallery: tuple[Column, ...]) -> None:
         sheet.box(edges[0], LINE + 0.02, width, 0.008, facecolor=GREY)
     for left, column in zip(lefts, gallery, strict=False):
         patient, middle = column.favourites, left + side / 2
-        name = f"{label(patient.patient_id, 12)}\nrisk {number(patient.image_risk, '+.1f')}"
-        sheet.text(middle, LINE + 0.09, name, ha="center", size=5.5)
+        name = f"risk {number(patient.image_risk, '+.1f')}"
+        sheet.text(middle, LINE + 0.09, name, ha="center", size=6.5)
         for line, pixels in enumerate(column.pixels):
             sheet.picture(left, top + line * row, side, side, pixels)
         for line, colour in enumerate(scale.rgb(patient.patch_risk) / 255):
             bottom = top + line * row + side
             sheet.box(left, bottom, side, 0.04, facecolor=colour)
-            text = f"×{patient.attention[line]:.3g}"
+            text = f"×{patient.attention[line]:.1f}"
             sheet.text(middle, bottom + 0.06, text, ha="center", size=5.5)
     sheet.legend(
         2.3, top + n_heads * row + side + 0.03, 2.4, scale, "patch risk (log hazard ratio)"

@@ -1,6 +1,6 @@
 """The page that shows what ``explain`` drew."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
@@ -9,9 +9,8 @@ import jinja2
 
 from slidesurv import files
 from slidesurv.attribution.result import HOW_SPLIT, Attribution, SlidePatches
-from slidesurv.report.maps.slide import PICTURES
-from slidesurv.report.wording import model_name, number
-from slidesurv.stats.arrays import Indices
+from slidesurv.report.maps.scales import signed
+from slidesurv.report.maps.slide import PICTURES, top_patches
 
 PAGE = "maps.html"
 
@@ -57,23 +56,21 @@ class PatientEntry:
 
     @property
     def headline(self) -> str:
-        text = f"Patient's risk {_signed(self.risk)} ({self.risk_group})"
+        text = f"Risk {signed(self.risk)} ({self.risk_group} group)"
         if self.clinical_risk is not None:
-            text += (
-                f" = image {_signed(self.image_risk)} and clinical {_signed(self.clinical_risk)}"
-            )
+            text += f" = image {signed(self.image_risk)} and clinical {signed(self.clinical_risk)}"
         return text
 
     def headline_of(self, slide: SlideEntry) -> str:
         if len(self.slides) == 1:
             return self.headline
-        added = _signed(slide.contribution)
-        return f"{self.headline}. This slide, one of {len(self.slides)}, adds {added}."
+        added = signed(slide.contribution)
+        return (
+            f"{self.headline}. This slide, one of the patient's {len(self.slides)}, adds {added}."
+        )
 
 
-def slide_entry(
-    patient: Attribution, slide: SlidePatches, top: Mapping[str, Indices]
-) -> SlideEntry:
+def slide_entry(patient: Attribution, slide: SlidePatches, n_top: int) -> SlideEntry:
     contribution = patient.contribution[slide.rows]
 
     def place(row: int) -> str:
@@ -81,7 +78,7 @@ def slide_entry(
 
     patches = (
         TopPatch(way, rank, row, place(row), contribution[row])
-        for way, rows in top.items()
+        for way, rows in top_patches(contribution, n_top).items()
         for rank, row in enumerate(rows, 1)
     )
     return SlideEntry(slide.slide_id, len(contribution), contribution.sum(), tuple(patches))
@@ -98,10 +95,10 @@ def write_maps_page(
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters["signed"] = _signed
+    environment.filters["signed"] = signed
     environment.tests["written"] = lambda name: (out / name).is_file()
     html = environment.get_template("page.html").render(
-        model=model_name(method),
+        model=method,
         how=HOW_SPLIT[method],
         patients=patients,
         notes=notes,
@@ -109,7 +106,3 @@ def write_maps_page(
         version=version("slidesurv"),
     )
     files.write_bytes(out / PAGE, html.encode(errors="replace"))
-
-
-def _signed(value: float, form: str = "+.2f") -> str:
-    return number(value, form)

@@ -32,3 +32,7 @@ def risk_scale(values: Floats) -> ColourScale:
     # Where a few patches make the whole risk, the others' traces must not fill the scale.
     bound = float(f"{max(bound, sizes.mean()):.2g}") or 1.0
     return ColourScale("coolwarm", -bound, bound)
+
+
+def signed(value: float, form: str = ".2f") -> str:
+    return format(value, f"+{form}").replace("-", "−")

@@ -5,17 +5,17 @@ from contextlib import nullcontext
 from dataclasses import dataclass
 from pathlib import Path
 
-import imagecodecs
 import numpy as np
+import simplejpeg
 
 from slidesurv import files
 from slidesurv.attribution.clusters import Clusters
 from slidesurv.attribution.cutting import cut_patch
 from slidesurv.attribution.exports import write_geojson
 from slidesurv.attribution.result import Attribution, SlidePatches
-from slidesurv.report.drawing import render
 from slidesurv.report.maps.canvas import Canvas
 from slidesurv.report.maps.figures import SlideMaps
+from slidesurv.report.maps.sheet import as_png
 from slidesurv.slides.opening import open_slide
 from slidesurv.stats.arrays import Floats, Indices
 
@@ -32,6 +32,7 @@ class SlideOrder:
     clusters: Clusters
     top: Mapping[str, Indices]
     headline: str
+    trained_on: bool
     sampled: bool
     image: Path | None
     #: Where QuPath's pixels begin, if the slide is not there to tell.
@@ -72,11 +73,19 @@ def write_slide_files(order: SlideOrder, out: Path) -> None:
     folder = out / PICTURES / slide.slide_id
     for way, patches in order.top.items() if cut else ():
         for rank, patch in enumerate(patches, 1):
-            content = bytes(imagecodecs.png_encode(cut[patch], level=1))
-            files.write_bytes(folder / f"{way}-{rank}.png", content)
-    name = "attention in samples of 1,000" if order.sampled else "attention"
+            content = simplejpeg.encode_jpeg(cut[patch], quality=95)
+            files.write_bytes(folder / f"{way}-{rank}.jpg", content)
+    name = "in samples of 1,000 patches" if order.sampled else "attention"
     maps = SlideMaps(
-        order.patient, slide, order.headline, name, canvas, order.clusters, order.top, cut
+        order.patient,
+        slide,
+        order.headline,
+        order.trained_on,
+        name,
+        canvas,
+        order.clusters,
+        order.top,
+        cut,
     )
     for figure, draw in maps.figures().items():
-        files.write_bytes(folder / f"{figure}.png", render(draw)["png"])
+        files.write_bytes(folder / f"{figure}.png", as_png(draw))

@@ -1,0 +1,154 @@
+"""``explain``'s main loop: patients are taken apart here, while workers draw their slides."""
+
+import logging
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import Path
+from typing import TextIO
+
+import numpy as np
+
+from slidesurv import execution, files
+from slidesurv.attribution.clusters import cluster_patches
+from slidesurv.attribution.exports import write_rows
+from slidesurv.attribution.exposure import Exposure
+from slidesurv.attribution.patient import attribute_bank, patient_bank
+from slidesurv.attribution.result import Attribution, SlidePatches
+from slidesurv.cohort.unlabelled import SlideGroups
+from slidesurv.encoders.devices import resolve_device
+from slidesurv.errors import Exclusion, InputError, first_few
+from slidesurv.report.maps.page import PatientEntry, slide_entry
+from slidesurv.report.maps.slide import SlideOrder, slide_values, top_patches, write_slide_files
+from slidesurv.settings import Settings
+from slidesurv.training.model_file import SurvivalModel
+from slidesurv.workflows.explain_inputs import Sources
+from slidesurv.workflows.new_patients import failure, notes_on, warn_of_unusual
+
+_log = logging.getLogger(__name__)
+
+PATCHES = "patches.csv"
+
+
+@dataclass(eq=False)
+class Explainer:
+    model: SurvivalModel
+    groups: SlideGroups
+    sources: Sources
+    exposure: Exposure
+    settings: Settings
+    scratch: Path
+    entries: list[PatientEntry] = field(default_factory=list)
+    #: By slide ID: how unusual its features are, and the warning for a training slide.
+    _distance: dict[str, float] = field(default_factory=dict)
+    _trained_on: dict[str, str] = field(default_factory=dict)
+    #: What could not be made, and for which slides.
+    _lacks: dict[str, list[str]] = field(default_factory=dict)
+
+    @property
+    def stage(self) -> Path:
+        return self.scratch / "result"
+
+    def write(self, workers: execution.Workers) -> list[Exclusion]:
+        """Write ``patches.csv`` and each slide's files. Gives the slides that were not drawn."""
+        failed = []
+        with (
+            execution.progress("Explaining", len(self.sources.bags)) as advance,
+            files.atomic_path(self.stage / PATCHES) as path,
+            path.open("w", encoding="utf-8", errors="replace", newline="") as table,
+        ):
+            for task, future in workers.run(self._tasks(table, advance), advance):
+                try:
+                    future.result()
+                except (InputError, execution.WorkerCrashError) as error:
+                    failed.append(failure(task.name, f"is in {PATCHES}, but has no maps. {error}"))
+        warn_of_unusual(self._distance)
+        if self._trained_on:
+            first, *others = self._trained_on.values()
+            _log.warning(
+                first + (f" The like holds for {len(others):,} more slides." if others else "")
+            )
+        for note in self.notes():
+            _log.info(note)
+        return failed
+
+    def notes(self) -> list[str]:
+        return [f"{first_few(slides, 3)}: {lack}" for lack, slides in self._lacks.items()]
+
+    def _tasks(self, table: TextIO, advance: execution.Advance) -> Iterator[execution.Task[None]]:
+        settings, sources = self.settings, self.sources
+        for patient_id, slides in sorted(self.groups.slide_ids.items()):
+            paths = {slide: sources.features[slide] for slide in slides if slide in sources.bags}
+            if not paths:
+                continue
+            patient = self._attribute(paths)
+            entry, contribution = self._entry(patient_id, patient), patient.contribution
+            self.entries.append(entry)
+            for slide, listed in zip(patient.slides, entry.slides, strict=True):
+                slide_id, own = slide.slide_id, contribution[slide.rows]
+                stated = sources.bags[slide_id].attributes
+                order = SlideOrder(
+                    patient=patient,
+                    slide=slide,
+                    clusters=cluster_patches(paths[slide_id], own, settings.seed),
+                    top=top_patches(own, settings.top_patches),
+                    headline=entry.headline_of(listed),
+                    trained_on=slide_id in self._trained_on,
+                    sampled=settings.attention == "sampled",
+                    image=sources.images.get(slide_id),
+                    bounds_xy=(stated.get("bounds_x", 0), stated.get("bounds_y", 0)),
+                )
+                if lack := _lack(slide, order.image is not None, "bounds_x" in stated):
+                    self._lacks.setdefault(lack, []).append(slide_id)
+                if slide.boxes is None:
+                    advance(1)
+                else:
+                    yield execution.Task(slide_id, partial(write_slide_files, order, self.stage))
+                write_rows(table, patient_id, slide, slide_values(patient, slide, order.clusters))
+
+    def _attribute(self, paths: Mapping[str, Path]) -> Attribution:
+        model, settings = self.model, self.settings
+        # As in predict, this is not worth the seconds that waking a GPU takes.
+        device = resolve_device("cpu" if settings.device == "auto" else settings.device)
+        with patient_bank(model, paths, self.scratch) as bank:
+            self._distance.update(zip(paths, model.novelty.distance(bank.slide_means), strict=True))
+            for slide_id, digest in zip(paths, bank.slide_digests, strict=True):
+                if note := self.exposure.note(slide_id, digest):
+                    self._trained_on[slide_id] = note
+            return attribute_bank(
+                *(model, bank, paths, self.sources.slide_mpp),
+                attention=settings.attention,
+                seed=settings.seed,
+                device=device,
+            )
+
+    def _entry(self, patient_id: str, patient: Attribution) -> PatientEntry:
+        calibration, covariates = self.model.card.calibration, self.groups.covariates
+        score = np.array([patient.image_risk / calibration.slope])
+        predicted = calibration.predictions(score, covariates.loc[[patient_id]]).iloc[0]
+        slides = self.groups.slide_ids[patient_id]
+        doubts = notes_on(self.model, slides, self._distance, covariates.loc[patient_id])
+        return PatientEntry(
+            patient_id,
+            predicted["risk"],
+            predicted["risk_group"],
+            patient.image_risk,
+            predicted.get("clinical_risk"),
+            tuple(patient.weighted_risk.mean(1)),
+            tuple(slide_entry(patient, s, self.settings.top_patches) for s in patient.slides),
+            (*filter(None, map(self._trained_on.get, slides)), *(f"Note: {d}." for d in doubts)),
+        )
+
+
+def _lack(slide: SlidePatches, has_image: bool, knows_bounds: bool) -> str | None:
+    """What a feature file alone cannot give."""
+    if slide.boxes is None:
+        return f"the features do not say where their patches lie, so there is {PATCHES} but no map."
+    if slide.unit == "um":
+        return "coordinates are in micrometres. Add --mpp, the slide's own, to get GeoJSON."
+    if has_image:
+        return None
+    text = "the slide is not at hand, so the maps show no tissue. Give the slide, with --features."
+    if knows_bounds:
+        return text
+    return f"{text} Until then, the GeoJSON of a MIRAX or Leica slide is shifted in QuPath."
