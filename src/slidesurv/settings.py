@@ -103,6 +103,11 @@ def _lower(value: Any) -> Any:
     return value.lower() if isinstance(value, str) else value
 
 
+def _path_as_text(value: Any) -> Any:
+    is_path = isinstance(value, Path) or str(value).startswith((".", "~"))
+    return str(Path(value).expanduser().absolute()) if is_path else value
+
+
 Several = Annotated[tuple[T, ...], BeforeValidator(_split_commas)]
 Rate = Annotated[float, Field(ge=0, lt=1)]
 FoldCount = Annotated[int, Field(ge=2)]
@@ -177,19 +182,28 @@ class Settings(BaseModel):
         G.SCALE, None, "Micrometres per pixel of slides that record no usable scale."
     )
 
-    encoder: str = option(G.FEATURES, "resnet18", "The patch encoder.")
+    encoder: Annotated[str, BeforeValidator(_path_as_text)] = option(
+        G.FEATURES,
+        "resnet18",
+        "A preset (see slidesurv encoders), a timm or Hugging Face model, or a folder.",
+    )
     patch_mpp: PositiveFloat | None = option(
         G.FEATURES, None, "Micrometres per pixel of a patch. The encoder's own, 1.0 for resnet18."
     )
-    normalisation: Literal["imagenet", "plp-2021", "maskhit-2023"] | None = option(
-        G.FEATURES, None, "Colour means and spreads. The encoder's own, imagenet for resnet18."
+    normalisation: Literal["imagenet", "half", "optimus", "plp-2021", "maskhit-2023"] | None = (
+        option(
+            G.FEATURES, None, "Colour means and spreads. The encoder's own, imagenet for resnet18."
+        )
     )
     tissue: Literal["default", "purple", "purple-pixels", "all"] = option(
         G.FEATURES, "default", "Which patches to keep: ours, the paper's rule read two ways, all."
     )
 
     encoder_weights: Path | None = option(
-        G.ENCODING, None, "A local file of the encoder's weights, in place of a download."
+        G.ENCODING, None, "A file or folder of the encoder's weights, in place of a download."
+    )
+    trust_remote_code: bool = option(
+        G.ENCODING, False, "Run the Python code that comes with an encoder, if it needs that."
     )
 
     models: Several[str] = option(
@@ -297,7 +311,7 @@ class Settings(BaseModel):
             {
                 name: value
                 for name, value in values.items()
-                if value is not None and name not in ("config", "overwrite")
+                if value is not None and name not in ("config", "overwrite", "trust_remote_code")
             }
         )
 

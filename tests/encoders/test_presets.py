@@ -1,7 +1,7 @@
 import pytest
 
-from slidesurv.encoders.presets import NORMALISATIONS, PRESETS, find_preset
-from slidesurv.errors import InputError
+from slidesurv.encoders.colours import NORMALISATIONS
+from slidesurv.encoders.presets import PRESETS, find_preset
 from slidesurv.settings import Settings
 
 
@@ -13,8 +13,7 @@ def test_the_papers_encoder_goes_by_all_its_names(name):
 
 
 def test_another_training_run_is_not_taken_for_it():
-    with pytest.raises(InputError, match="Choose from resnet18"):
-        find_preset("resnet18.a1_in1k")
+    assert find_preset("resnet18.a1_in1k") is None
 
 
 def test_every_normalisation_that_can_be_chosen_has_values():

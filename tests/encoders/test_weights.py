@@ -71,7 +71,7 @@ def test_a_failed_download_says_what_to_do_and_a_cached_copy_needs_no_request(tm
 
     with HTTPServer(("127.0.0.1", 0), Refusing) as server:
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        assert "pass it as --encoder-weights FILE" in locate().stderr
+        assert "pass that as --encoder-weights FOLDER" in locate().stderr
         assert set(requests) == {"/timm/resnet18.tv_in1k/resolve/main/model.safetensors"}
 
         requests.clear()

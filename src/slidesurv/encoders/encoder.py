@@ -2,7 +2,6 @@
 
 import threading
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import numpy as np
 import torch
@@ -10,13 +9,16 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from slidesurv.encoders.devices import cpu_has_bf16
-from slidesurv.encoders.presets import NORMALISATIONS, EncoderSpec
+from slidesurv.encoders.plain import PlainEncoder, blaming_weights
+from slidesurv.encoders.presets import EncoderSpec
 from slidesurv.encoders.resnet import ResNet
+from slidesurv.encoders.trial import keeps_features, trial_patches
 from slidesurv.encoders.weights import read_tensors
 from slidesurv.errors import InputError
 
 Pixels = NDArray[np.uint8]
 Features = NDArray[np.float32]
+Network = Callable[[Tensor], Tensor]
 
 PRECISIONS = {"fp32": torch.float32, "bf16": torch.bfloat16, "fp16": torch.float16}
 
@@ -26,21 +28,26 @@ _CPU_BATCHES = (2, 2, 4, 12, 24)
 _GPU_BATCHES = (256,) * 5
 # cuDNN plans anew for each shape, so a slide's last batch is padded to a multiple of this.
 _GPU_BATCH_STEP = 64
+_TRIAL_PATCHES = 4
 
 
 def load_encoder(spec: EncoderSpec, device: str, precision: str) -> "Encoder":
     """``precision`` is "auto" or one of ``PRECISIONS``."""
     if device.startswith("cuda"):
         try:
-            return CudaEncoder(spec, device, "fp16" if precision == "auto" else precision)
+            return CudaEncoder(spec, device, precision)
         except torch.OutOfMemoryError:
             raise InputError(
                 f"--device {device}: has too little free memory for {spec.preset.name}.\n"
                 "End what else runs on it, or choose another --device."
             ) from None
-    if precision == "auto":
-        precision = "bf16" if device == "cpu" and cpu_has_bf16() else "fp32"
     return Encoder(spec, device, precision)
+
+
+def _fastest_first(device: torch.device) -> tuple[str, ...]:
+    if device.type == "cuda":  # Some networks overflow float16.
+        return "fp16", *["bf16"] * torch.cuda.is_bf16_supported(False), "fp32"
+    return ("bf16", "fp32") if device.type == "cpu" and cpu_has_bf16() else ("fp32",)
 
 
 class Encoder:
@@ -48,24 +55,24 @@ class Encoder:
 
     def __init__(self, spec: EncoderSpec, device: str, precision: str) -> None:
         preset = spec.preset
-        self.precision = precision
         self.device = torch.device(device)
         self._preset = preset
         batches = _CPU_BATCHES if device == "cpu" else _GPU_BATCHES
         #: The best number of patches for one call.
         self.batch = batches[len(preset.resnet_blocks) or 2]
-        try:
-            self._network = _build(spec, batches, self.device, PRECISIONS[precision])
+        precisions = _fastest_first(self.device) if precision == "auto" else (precision,)
+        with blaming_weights(spec):
+            if preset.resnet_blocks:
+                self.precision = precisions[0]
+                self._network = _resnet(spec, batches, self.device, PRECISIONS[self.precision])
+            else:
+                self._network, self.precision = _library_network(spec, self.device, precisions)
             glass = torch.full((1, preset.patch_px, preset.patch_px, 3), 255, device=device)
             trial = self._encode(glass.byte())
-        except torch.OutOfMemoryError:
-            raise
-        except (KeyError, RuntimeError) as error:
-            raise _misfit(spec, str(error).partition("\n")[0]) from None
-        if trial.shape[1] != preset.width:
-            raise _misfit(spec, f"{trial.shape[1]} features, not {preset.width}")
-        if not trial.isfinite().all():
-            raise _misfit(spec, "its features are NaN or infinite")
+            if trial.shape[1] != preset.width:
+                raise ValueError(f"{trial.shape[1]} features, not {preset.width}")
+            if not trial.isfinite().all():
+                raise ValueError("its features are NaN or infinite")
 
     def __call__(self, parts: Sequence[Pixels]) -> Features:
         """Features ``[n, d]`` of the RGB patches in some arrays ``[k, side, side, 3]``."""
@@ -73,10 +80,7 @@ class Encoder:
 
     @torch.inference_mode()
     def _encode(self, pixels: Tensor) -> Tensor:
-        output = self._network(pixels)
-        if self._preset.pooling == "cls":
-            return output[:, 0].float().contiguous()
-        return output.mean((2, 3), dtype=torch.float32)
+        return self._network(pixels)
 
 
 class CudaEncoder(Encoder):
@@ -128,12 +132,10 @@ class CudaEncoder(Encoder):
         return uploaded
 
 
-def _build(
-    spec: EncoderSpec, batches: tuple[int, ...], device: torch.device, dtype: torch.dtype
-) -> Callable[[Tensor], Tensor]:
-    """A network from RGB bytes ``[n, side, side, 3]`` to a feature map or tokens."""
-    preset, side = spec.preset, spec.preset.patch_px
-    mean, std = torch.tensor(NORMALISATIONS[spec.normalisation], device=device)
+def _normaliser(spec: EncoderSpec, device: torch.device) -> Network:
+    """From RGB bytes ``[n, side, side, 3]`` to a network's input."""
+    side = spec.preset.patch_px
+    mean, std = torch.tensor(spec.colours, device=device)
     # Repeated along a row of pixels, since arithmetic on runs of three is slow.
     gain, offset = (1 / (255 * std)).repeat(side), (-mean / std).repeat(side)
 
@@ -141,23 +143,39 @@ def _build(
         rows = pixels.flatten(2).float().mul_(gain).add_(offset)
         return rows.view(pixels.shape).permute(0, 3, 1, 2)
 
+    return normalise
+
+
+def _resnet(
+    spec: EncoderSpec, batches: tuple[int, ...], device: torch.device, dtype: torch.dtype
+) -> Network:
     tensors = {name: torch.tensor(t, device=device) for name, t in read_tensors(spec.weights)}
-    if blocks := preset.resnet_blocks:
-        return ResNet(tensors, blocks, normalise, side=side, batches=batches, dtype=dtype)
-    import timm
-
-    model: Any = timm.create_model(preset.architecture, num_classes=0, **preset.arguments)
-    model.to(device).eval().requires_grad_(False).load_state_dict(tensors)
-
-    def tokens(pixels: Tensor) -> Tensor:
-        with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            return model.forward_features(normalise(pixels))
-
-    return tokens
-
-
-def _misfit(spec: EncoderSpec, detail: str) -> InputError:
-    return InputError(
-        f"{spec.weights}: these are not weights for {spec.preset.name} ({detail}).\n"
-        f"Use a file with the layers of {spec.preset.repository}, or choose another --encoder."
+    blocks, side = spec.preset.resnet_blocks, spec.preset.patch_px
+    maps = ResNet(
+        tensors, blocks, _normaliser(spec, device), side=side, batches=batches, dtype=dtype
     )
+    return lambda pixels: maps(pixels).mean((2, 3), dtype=torch.float32)
+
+
+def _library_network(
+    spec: EncoderSpec, device: torch.device, precisions: Sequence[str]
+) -> tuple[Network, str]:
+    """In the first of some precisions that keeps its features, or else in the last."""
+    plain, normalise = PlainEncoder(spec).to(device), _normaliser(spec, device)
+
+    def run(x: Tensor, precision: str) -> Tensor:
+        if precision == "fp32":
+            return plain(x)
+        with torch.autocast(device.type, PRECISIONS[precision]):
+            return plain(x)
+
+    *faster, chosen = precisions
+    if faster:
+        patches = trial_patches(spec, _TRIAL_PATCHES).to(device)
+        exact = plain(patches)
+        chosen = next((p for p in faster if keeps_features(run(patches, p), exact)), chosen)
+    # Autocast would do this on every call. Norms and the residual stream stay in float32.
+    for layer in plain.modules():
+        if type(layer) in (torch.nn.Linear, torch.nn.Conv2d):
+            layer.to(PRECISIONS[chosen])
+    return lambda pixels: run(normalise(pixels), chosen).contiguous(), chosen

@@ -1,96 +1,153 @@
 """Finding an encoder's weights, reading them, and telling one set from another."""
 
 import hashlib
-import logging
-import os
 import pickle
+import re
 import struct
-from collections.abc import Iterator
+import zipfile
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, suppress
+from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import safetensors
 from numpy.typing import NDArray
 
+from slidesurv import files
+from slidesurv.encoders import hub
 from slidesurv.encoders.presets import Preset
 from slidesurv.errors import InputError
 
-_log = logging.getLogger(__name__)
+if TYPE_CHECKING:
+    from torch import Tensor
 
-Tensors = Iterator[tuple[str, NDArray[np.float32]]]
-
-_CLASSIFIERS = ("fc.", "head.")
+#: In a model file, what the names of its encoder's tensors start with.
+EMBEDDED = "embedded_encoder."
+_INDEX = ".index.json"
+_USUAL_FILES = [
+    name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)
+]
+_NO_BEARING = re.compile(r"(fc|head)\.(weight|bias)|.*num_batches_tracked")
+#: A smaller file is hashed in a fraction of a second.
+_REMEMBERED_BYTES = 200 << 20
 
 
 def locate_weights(preset: Preset, local: Path | None) -> Path:
-    """The user's file, else the Hub's cached copy, else a download."""
+    """The user's file or folder, else the preset's. Weights in shards go by their index."""
+    source = preset.repository
     if local is not None:
-        local = local.expanduser()
-        path = local / preset.weights_file if local.is_dir() else local
-        if not path.is_file():
-            raise InputError(f"--encoder-weights {path}: there is no such file.\nCheck the path.")
-        return path.absolute()
-    os.environ.setdefault("HF_HUB_DISABLE_TELEMETRY", "1")
-    from huggingface_hub import constants, hf_hub_download, try_to_load_from_cache
-
-    constants.HF_HUB_DISABLE_TELEMETRY = True  # The caller may have imported it before.
-    cached = try_to_load_from_cache(preset.repository, preset.weights_file)
-    if isinstance(cached, str):
-        return Path(cached)
-    _log.info("Downloading the encoder %s from the Hugging Face Hub, once.", preset.repository)
-    try:
-        return Path(hf_hub_download(preset.repository, preset.weights_file))
-    except Exception as error:  # noqa: BLE001 - its transports have no error class in common
-        reason = str(error).strip().partition("\n")[0]
+        local = local.expanduser().absolute()
+        if local.is_file():
+            return local
+        if not local.is_dir():
+            raise InputError(f"--encoder-weights {local}: there is no such file.\nCheck the path.")
+        source = str(local)
+    names = list(dict.fromkeys([Path(preset.weights_file).name, *_USUAL_FILES]))
+    path = hub.find_file(source, names)
+    if path is None:
         raise InputError(
-            f"--encoder {preset.name}: its weights could not be downloaded: {reason}\n"
-            f"Check the connection, or fetch {preset.weights_file} from "
-            f"https://huggingface.co/{preset.repository} on another computer and pass it as "
-            "--encoder-weights FILE."
-        ) from None
+            f"{source}: the weights of {preset.name} are not there, as model.safetensors or "
+            "pytorch_model.bin.\nSay where they are with --encoder-weights FILE."
+        )
+    if missing := [part.name for part in _parts(path) if not hub.find_file(source, [part.name])]:
+        raise InputError(f"{source}: lacks {missing[0]}, a part of the weights.\nFetch it too.")
+    return path
 
 
-def read_tensors(path: Path) -> Tensors:
-    """The weights that bear on features, in order of name, from safetensors or a state dict."""
+def read_tensors(path: Path) -> Iterator[tuple[str, NDArray[np.float32]]]:
+    """The weights that bear on features, one at a time and in order of name.
+
+    They come from safetensors, which needs no PyTorch, or from a state dict.
+    """
+    for name, tensor in _stored_tensors(path, "numpy"):
+        array = tensor if isinstance(tensor, np.ndarray) else tensor.detach().float().numpy()
+        yield name, np.asarray(array, np.float32, order="C")
+
+
+def map_tensors(path: Path) -> dict[str, "Tensor"]:
+    """The same weights, mapped from the file, so that all workers share one copy in memory."""
+    return dict(_stored_tensors(path, "pt"))
+
+
+def weights_sha256(path: Path) -> str:
+    """A hash of the tensors' names, shapes and values, whatever kind of file holds them."""
+    note = _note_of_hash(path)
+    if note:
+        with suppress(OSError, ValueError):
+            if re.fullmatch("[0-9a-f]{64}", known := note.read_text()):
+                return known
+    digest = hashlib.sha256()
+    for name, tensor in read_tensors(path):
+        digest.update(f"{name} {tensor.shape}".encode())
+        digest.update(tensor.data)
+    if note:
+        with suppress(OSError):  # The cache may be read-only.
+            files.write_bytes(note, digest.hexdigest().encode())
+    return digest.hexdigest()
+
+
+def _note_of_hash(path: Path) -> Path | None:
+    """Where the hash of large weights is remembered, until a file of theirs is touched."""
+    parts = {part.resolve(): part.stat() for part in _parts(path) if part.exists()}
+    if sum(stat.st_size for stat in parts.values()) < _REMEMBERED_BYTES:
+        return None
+    from huggingface_hub import constants
+
+    state = [(str(p), s.st_ino, s.st_size, s.st_mtime_ns, s.st_ctime_ns) for p, s in parts.items()]
+    return Path(constants.HF_ASSETS_CACHE, "slidesurv", files.digest(state))
+
+
+def _parts(path: Path) -> list[Path]:
+    if not path.name.endswith(_INDEX):
+        return [path]
     try:
-        for name, tensor in _stored_tensors(path):
-            if not name.startswith(_CLASSIFIERS) and not name.endswith("num_batches_tracked"):
-                yield name, np.ascontiguousarray(tensor, np.float32)
+        names = hub.read_json(path)["weight_map"].values()
+        return sorted({path.with_name(name) for name in names})
+    except (KeyError, AttributeError, TypeError, ValueError):
+        raise _unreadable(path) from None
+
+
+def _stored_tensors(path: Path, framework: str) -> Iterator[tuple[str, Any]]:
+    try:
+        with ExitStack() as stack:
+            readers = {}
+            for part in _parts(path):
+                readers |= _readers(part, framework, stack)
+            prefix = EMBEDDED if any(name.startswith(EMBEDDED) for name in readers) else ""
+            for name in sorted(name for name in readers if name.startswith(prefix)):
+                if not _NO_BEARING.fullmatch(name.removeprefix(prefix)):
+                    yield name.removeprefix(prefix), readers[name]()
     except (
         safetensors.SafetensorError,
         pickle.UnpicklingError,
         struct.error,
         *(OSError, EOFError, RuntimeError, LookupError, ValueError, TypeError, AttributeError),
     ):
-        raise InputError(
-            f"{path}: cannot be read as an encoder's weights.\n"
-            "Fetch it again. It must be a .safetensors file, or a PyTorch state dict of tensors."
-        ) from None
+        raise _unreadable(path) from None
 
 
-def _stored_tensors(path: Path) -> Iterator[tuple[str, Any]]:
+def _readers(path: Path, framework: str, stack: ExitStack) -> dict[str, Callable[[], Any]]:
     with path.open("rb") as file:
         is_safetensors = file.read(9)[8:] == b"{"
     if is_safetensors:
-        with safetensors.safe_open(path, "numpy") as stored:
-            names = sorted(stored.keys())
-            if all(stored.get_slice(name).get_dtype() != "BF16" for name in names):
-                yield from ((name, stored.get_tensor(name)) for name in names)
-                return
+        stored = stack.enter_context(safetensors.safe_open(path, framework))
+        names = stored.keys()
+        if framework != "pt" and any(stored.get_slice(n).get_dtype() == "BF16" for n in names):
+            return _readers(path, "pt", stack)
+        return {name: partial(stored.get_tensor, name) for name in names}
     import torch
-    from safetensors.torch import load_file
 
-    state: Any = load_file(path) if is_safetensors else torch.load(path, "cpu", weights_only=True)
+    state = torch.load(path, "cpu", weights_only=True, mmap=zipfile.is_zipfile(path))
     # A checkpoint wraps its state dict, and DataParallel prefixes the names.
-    state = {name.removeprefix("module."): t for name, t in state.get("state_dict", state).items()}
-    yield from ((name, state[name].detach().float().numpy()) for name in sorted(state))
+    return {
+        name.removeprefix("module."): t.detach for name, t in state.get("state_dict", state).items()
+    }
 
 
-def weights_sha256(path: Path) -> str:
-    """A hash of the tensors' names, shapes and values, whatever kind of file holds them."""
-    digest = hashlib.sha256()
-    for name, tensor in read_tensors(path):
-        digest.update(f"{name} {tensor.shape}".encode())
-        digest.update(tensor.data)
-    return digest.hexdigest()
+def _unreadable(path: Path) -> InputError:
+    return InputError(
+        f"{path}: cannot be read as an encoder's weights.\n"
+        "Fetch it again. It must be a .safetensors file, or a PyTorch state dict of tensors."
+    )

@@ -1,43 +1,76 @@
 """From options, or from a model's record of its features, to an encoder and a definition."""
 
-from slidesurv.encoders.presets import NORMALISATIONS, EncoderSpec, find_preset
+import json
+from dataclasses import replace
+
+from pydantic import TypeAdapter
+
+from slidesurv.encoders.configuration import describe_encoder
+from slidesurv.encoders.presets import EncoderSpec, Preset, find_preset
 from slidesurv.encoders.weights import locate_weights, weights_sha256
 from slidesurv.errors import InputError
 from slidesurv.features.definition import FeatureDefinition, differences
 from slidesurv.settings import Settings
+
+_NETWORK = ("library", "architecture", "arguments", "resnet_blocks", "crop_px")
 
 
 def choose_features(
     settings: Settings, wanted: FeatureDefinition | None = None
 ) -> tuple[EncoderSpec, FeatureDefinition]:
     """The features that the settings ask for, or that reproduce ``wanted``. It may download."""
-    if wanted is not None and not wanted.reproducible:
-        raise InputError(
-            "The model was trained on features that slidesurv did not make, so it cannot score "
-            "slides.\nGive it feature files that were made in the same way as those."
-        )
-    asked = wanted or settings
-    preset = find_preset(asked.encoder or "")
-    normalisation = asked.normalisation if asked.normalisation in NORMALISATIONS else None
-    spec = EncoderSpec(
-        preset,
-        locate_weights(preset, settings.encoder_weights),
-        normalisation or preset.normalisation,
-    )
-    definition = FeatureDefinition(
-        preset.width,
-        preset.name,
-        weights_sha256(spec.weights),
-        asked.patch_mpp or preset.patch_mpp,
-        preset.patch_px,
-        "box",
-        spec.normalisation,
-        preset.pooling,
-        asked.tissue,
-    )
-    if wanted is not None and (changes := differences(definition, wanted)):
+    if wanted is None:
+        spec = describe_encoder(settings)
+        return spec, _definition(spec, settings.patch_mpp, settings.tissue)
+    preset = preset_of(wanted)
+    preset.require_trust(settings.trust_remote_code)
+    weights = locate_weights(preset, settings.encoder_weights)
+    spec = EncoderSpec(preset, weights, preset.normalisation, settings.trust_remote_code)
+    definition = _definition(spec, wanted.patch_mpp, wanted.tissue)
+    if changes := differences(definition, wanted):
         raise InputError(
             f"{spec.weights}: would not give the features that the model was trained on: "
             f"{'; '.join(changes)}.\nPass the weights that made those as --encoder-weights."
         )
     return spec, definition
+
+
+def preset_of(definition: FeatureDefinition) -> Preset:
+    """The encoder that made some features, from their record alone."""
+    if not definition.reproducible:
+        raise InputError(
+            "The model was trained on features that slidesurv did not make, so it cannot score "
+            "slides.\nGive it feature files that were made in the same way as those."
+        )
+    if definition.network is None and (row := find_preset(definition.encoder or "")):
+        return replace(row, normalisation=definition.normalisation or row.normalisation)
+    same = "width", "patch_mpp", "patch_px", "normalisation", "pooling", "weights_file"
+    stated = {name: getattr(definition, name) for name in same}
+    stated |= {"name": definition.encoder, "repository": definition.weights_source}
+    try:
+        return TypeAdapter(Preset).validate_python(json.loads(definition.network or "") | stated)
+    except (ValueError, TypeError):
+        raise InputError(
+            f"The model's record of its encoder, {definition.encoder}, cannot be read.\n"
+            "Use the release of slidesurv that made it, or give it feature files."
+        ) from None
+
+
+def _definition(
+    spec: EncoderSpec, patch_mpp: float | None, tissue: str | None
+) -> FeatureDefinition:
+    preset = spec.preset
+    return FeatureDefinition(
+        preset.width,
+        preset.name,
+        weights_sha256(spec.weights),
+        patch_mpp or preset.patch_mpp,
+        preset.patch_px,
+        "box",
+        spec.normalisation,
+        preset.pooling,
+        tissue,
+        json.dumps({name: getattr(preset, name) for name in _NETWORK}, sort_keys=True),
+        preset.repository,
+        preset.weights_file,
+    )

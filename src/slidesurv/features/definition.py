@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 from slidesurv.errors import InputError, first_few
+from slidesurv.files import digest
 
 _log = logging.getLogger(__name__)
 
@@ -20,6 +21,7 @@ _DECISIVE = {
     "resize_filter": "resize filter",
     "normalisation": "normalisation",
     "pooling": "pooling",
+    "network": "network",
 }
 
 
@@ -40,6 +42,11 @@ class FeatureDefinition:
     normalisation: str | None = None
     pooling: str | None = None
     tissue: str | None = None
+    #: JSON from which the network is built again: its library, architecture, arguments and crop.
+    network: str | None = None
+    #: Where the weights were: a repository on the Hugging Face Hub or a folder, and a name there.
+    weights_source: str | None = None
+    weights_file: str | None = None
 
     @property
     def reproducible(self) -> bool:
@@ -60,10 +67,13 @@ def differences(found: FeatureDefinition, wanted: FeatureDefinition) -> list[str
         and (other := getattr(wanted, name)) is not None
         and one != other
         and not (name == "encoder" and same_weights)
+        and not (name == "network" and not same_weights)  # The weights say it more briefly.
     ]
 
 
 def _shown(name: str, value: Any) -> str:
+    if name == "network":
+        return f"configuration {digest(value)[:12]}"
     return value[:12] if name == "weights_sha256" else str(value)
 
 
