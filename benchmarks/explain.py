@@ -4,11 +4,12 @@
 
 The slide is 150,000 × 80,000 pixels at 0.5 µm/px, or as large as its patches need. Its features
 and the model's training cohort are simulated. The command runs from a cold start, and memory is
-the sum over its processes (Linux only).
+the sum over its processes (Linux only). Each figure is the median of the runs.
 """
 
 import argparse
 import math
+import os
 import subprocess
 import sys
 import tempfile
@@ -52,8 +53,9 @@ def resident_bytes(pid: int) -> int:
     return 0
 
 
-def measure(*arguments: object) -> tuple[float, float]:
-    start, peak = time.perf_counter(), 0
+def measure(*arguments: object) -> tuple[float, float, float]:
+    """Seconds on the clock, seconds of CPU, and gigabytes."""
+    start, cpu, peak = time.perf_counter(), sum(os.times()[2:4]), 0
     command = [sys.executable, "-m", slidesurv.__name__, "explain", *map(str, arguments)]
     with subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as process:
         while process.poll() is None:
@@ -61,7 +63,7 @@ def measure(*arguments: object) -> tuple[float, float]:
             time.sleep(0.02)
         if process.returncode:
             sys.exit(process.communicate()[1].decode())
-    return time.perf_counter() - start, peak / 1e9
+    return time.perf_counter() - start, sum(os.times()[2:4]) - cpu, peak / 1e9
 
 
 def main() -> None:
@@ -75,10 +77,8 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as name:
             model, slide = build(Path(name), n_patches, options.width, options.model)
             runs = [measure(model, slide, "--out", Path(name, str(n))) for n in range(options.runs)]
-        seconds, gigabytes = np.median(runs, axis=0)
-        print(
-            f"{n_patches:>9,} patches: {seconds:.1f} s, {gigabytes:.2f} GB (median of {len(runs)})"
-        )
+        seconds, cpu, gigabytes = np.median(runs, axis=0)
+        print(f"{n_patches:>9,} patches: {seconds:.1f} s ({cpu:.1f} s of CPU), {gigabytes:.2f} GB")
 
 
 if __name__ == "__main__":

@@ -263,6 +263,15 @@ def test_a_result_is_replaced_only_when_asked_and_nothing_else_ever(model, tmp_p
         explain(model, {"../a": noise(2)}, out=tmp_path / "arrays")
 
 
+def test_broken_coordinates_cost_the_map_and_not_the_risk(model, tmp_path):
+    with h5py.File(tmp_path / "a.h5", "w") as file:
+        file["features"], file["coords"] = noise(2), [(0, np.nan), (224, 0)]
+    result = explain(model, tmp_path / "a.h5", out=tmp_path / "out")
+    risk = slidesurv.predict(model, tmp_path / "a.h5").table["risk"].item()
+    assert result.patches["contribution"].sum() == pytest.approx(risk, abs=1e-5)
+    assert "but no map" in result.report.read_text()
+
+
 def test_features_without_coordinates_give_the_table_and_say_so(model, tmp_path):
     result = explain(model, {"a": noise(5), "one": noise(1)}, out=tmp_path / "out")
     assert result.patches["x"].isna().all()

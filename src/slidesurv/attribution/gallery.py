@@ -67,9 +67,9 @@ def gallery(
 
     def task(name: str, patient: Favourites) -> Iterator[execution.Task[list[Pixels]]]:
         slides = slides_of(patient)
-        if all(is_source(images[slide], bench.bags[slide]) for slide in set(slides)):
-            placed = place_patches({slide: bench.files[slide] for slide in set(slides)}, {})
-            boxes = {each.slide_id: each.boxes for each in placed if each.boxes is not None}
+        own = {s: bench.files[s] for s in set(slides) if is_source(images[s], bench.bags[s])}
+        boxes = {s.slide_id: s.boxes for s in place_patches(own, {}) if s.boxes is not None}
+        if boxes.keys() == set(slides):
             places = [
                 (images[slide], boxes[slide][row - starts[slide_ids.index(slide)]])
                 for slide, row in zip(slides, patient.rows, strict=True)
@@ -89,7 +89,7 @@ def gallery(
     pixels = {
         int(done.name): tuple(future.result())
         for done, future in bench.workers.run(tasks)
-        if not isinstance(future.exception(), InputError | execution.WorkerCrashError)
+        if not isinstance(future.exception(), InputError | OSError | execution.WorkerCrashError)
     }
     return tuple(
         Column(fold, patient, pixels[at])

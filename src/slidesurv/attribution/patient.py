@@ -2,7 +2,7 @@
 
 import tempfile
 from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Literal
 
@@ -95,7 +95,9 @@ def place_patches(
         info = describe_bag(path)
         rows, start = slice(start, start + info.n_patches), start + info.n_patches
         mpp = info.slide_mpp or slide_mpp.get(slide_id)
-        found = read_positions(path, slide_mpp=mpp)
+        found = None
+        with suppress(InputError):  # Broken coordinates cost the map, and not the risk.
+            found = read_positions(path, slide_mpp=mpp)
         if found is None:
             yield SlidePatches(slide_id, rows, None, None, "level0_px", mpp)
             continue

@@ -62,8 +62,8 @@ def explain(
     ``patients`` is as in ``predict``. Features that are stored beside the model, in ``features``
     or in ``out`` are reused if they were made from these very slides.
     """
-    settings, folder = resolve("explain", options), Path(out)
-    model_path = None if isinstance(model, SurvivalModel) else Path(model)
+    settings, folder = resolve("explain", options), Path(out).expanduser()
+    model_path = None if isinstance(model, SurvivalModel) else Path(model).expanduser()
     model = model if isinstance(model, SurvivalModel) else load_model(Path(model))
     _require_apart(slide, folder)
     with ExitStack() as stack:
@@ -105,7 +105,7 @@ def _require_apart(source: BagSource, out: Path) -> None:
     if isinstance(source, Mapping):
         if unsafe := [s for s in map(str, source) if Path(s).anchor or ".." in Path(s).parts]:
             raise InputError(f"{first_few(unsafe)}: a slide's ID must be a path below a folder.")
-    elif Path(source).resolve() == out.resolve():
+    elif Path(source).expanduser().resolve() == out.resolve():
         raise InputError(
             f"{out}: is both the input and the output, so maps would be taken for slides.\n"
             f"Choose another --out, such as {out / 'explained'}."
@@ -121,7 +121,7 @@ def _fingerprints(
     model: SurvivalModel, groups: SlideGroups, jobs: Mapping[str, SlideJob], settings: Settings
 ) -> dict[str, str]:
     """For each slide, a hash of what decides its maps."""
-    digest = hashlib.sha256(model.card.model_dump_json().encode())
+    digest = hashlib.sha256(model.card.model_dump_json(exclude_defaults=True).encode())
     for weights in model.weights:
         for name in sorted(weights):
             digest.update(weights[name].numpy().tobytes())

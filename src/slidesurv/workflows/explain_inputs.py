@@ -105,7 +105,7 @@ def _stored(
     out: Path,
     settings: Settings,
 ) -> dict[str, Path]:
-    wanted, given = model.card.features, settings.features
+    wanted, given = model.card.features, settings.features and settings.features.expanduser()
     if given and not given.is_dir():
         raise InputError(f"--features {given}: there is no such folder.\nCheck the path.")
     if not wanted.reproducible:

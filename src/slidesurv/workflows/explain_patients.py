@@ -64,9 +64,10 @@ class Explainer:
                     failed.append(failure(task.name, f"is in {PATCHES}, but has no maps. {error}"))
         warn_of_unusual(self._distance)
         if self._trained_on:
-            first, *others = self._trained_on.values()
+            first, *others = self._trained_on
             _log.warning(
-                first + (f" The like holds for {len(others):,} more slides." if others else "")
+                self._trained_on[first]
+                + (f" Also in the training set: {first_few(others, 3)}." if others else "")
             )
         for note in self.notes():
             _log.info(note)
@@ -93,7 +94,7 @@ class Explainer:
                     clusters=cluster_patches(paths[slide_id], own, settings.seed),
                     top=top_patches(own, settings.top_patches),
                     headline=entry.headline_of(listed),
-                    trained_on=slide_id in self._trained_on,
+                    warning=self._warning(slide_id),
                     sampled=settings.attention == "sampled",
                     image=sources.images.get(slide_id),
                     bounds_xy=(stated.get("bounds_x", 0), stated.get("bounds_y", 0)),
@@ -105,6 +106,12 @@ class Explainer:
                 else:
                     yield execution.Task(slide_id, partial(write_slide_files, order, self.stage))
                 write_rows(table, patient_id, slide, slide_values(patient, slide, order.clusters))
+
+    def _warning(self, slide_id: str) -> str:
+        """A figure is passed on without its page, so it carries this itself."""
+        if slide_id in self._trained_on:
+            return "The model was trained on this slide"
+        return "Unlike the model's training slides" if self._distance[slide_id] > 1 else ""
 
     def _attribute(self, paths: Mapping[str, Path]) -> Attribution:
         model, settings = self.model, self.settings

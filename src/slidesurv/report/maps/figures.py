@@ -45,7 +45,8 @@ class SlideMaps:
     slide: SlidePatches
     #: The patient's risk, in words.
     headline: str
-    trained_on: bool
+    #: Why the maps may mislead, if there is a reason.
+    warning: str
     attention_name: str
     canvas: Canvas
     clusters: Clusters
@@ -70,7 +71,9 @@ class SlideMaps:
         rows, across = self.canvas.owner.shape
         height = min(width * rows / across, tallest)
         width = height * across / rows
-        return self.canvas.reduced(round(width * DPI)), width, height
+        # Patches smaller than a pixel are averaged after painting, so that none is dropped.
+        patches_across = across * self.canvas.downsample / min(self.slide.patch_size or (1,))
+        return self.canvas.reduced(round(max(width * DPI, patches_across + 1))), width, height
 
     def heads(self, most: int) -> list[int]:
         shares = np.abs(self.patient.weighted_risk.mean(1))
@@ -82,13 +85,11 @@ def _start(figure: Figure, maps: SlideMaps, height: float) -> Sheet:
     sheet.text(
         MARGIN,
         0.07,
-        label(maps.slide.slide_id, 48 if maps.trained_on else 68),
+        label(maps.slide.slide_id, 48 if maps.warning else 68),
         size=9.5,
         weight="bold",
     )
-    if maps.trained_on:
-        warning = "The model was trained on this slide"
-        sheet.text(WIDE - MARGIN, 0.09, warning, ha="right", size=7.5, color=RED)
+    sheet.text(WIDE - MARGIN, 0.09, maps.warning, ha="right", size=7.5, color=RED)
     sheet.text(MARGIN, 0.26, maps.headline, size=7.5, color=GREY)
     return sheet
 
@@ -107,7 +108,7 @@ def _overview(figure: Figure, maps: SlideMaps) -> None:
     places, side = columns(_TOP_SHOWN, gap=0.05)
     strips = {way: patches[:_TOP_SHOWN] for way, patches in maps.top.items() if maps.cut}
     heights = [LINE + GAP + (side + LINE if len(patches) else 0) for patches in strips.values()]
-    sheet = _start(figure, maps, LINE + height + LEGEND + sum(heights))
+    sheet = _start(figure, maps, LINE + height + LEGEND + (sum(heights) or LINE))
     y, inset = _HEADER + LINE, (column - width) / 2
     for left, (title, values, colours, unit) in zip(lefts[-len(panels) :], panels, strict=True):
         sheet.text(left + column / 2, _HEADER, title, ha="center")
@@ -118,7 +119,7 @@ def _overview(figure: Figure, maps: SlideMaps) -> None:
         sheet.picture(lefts[0] + inset, y, width, height, canvas.image)
     inch = width / canvas.owner.shape[1] / canvas.downsample
     if maps.slide.mpp:
-        below = height + (0.1 if maps.cut else -0.22)
+        below = height + (0.1 if maps.cut else LEGEND + 0.02)
         _scale_bar(sheet, lefts[0] + inset + 0.05, y + below, width, 1000 * inch / maps.slide.mpp)
     _mark(sheet, maps, strips, np.array([lefts[0] + inset, y]), inch)
 
@@ -130,7 +131,7 @@ def _overview(figure: Figure, maps: SlideMaps) -> None:
             sheet.picture(left, top, side, side, maps.cut[patch])
             colour = scale.rgb(np.array(value)) / 255
             sheet.box(left, top + side, side, 0.04, facecolor=colour)
-            caption = f"{way[0].upper()}{rank}   {signed(value, '.2g')}"
+            caption = f"{way[0].upper()}{rank}   {signed(value, '#.2g')}"
             sheet.text(left + side / 2, top + side + 0.07, caption, ha="center", size=6.5)
         y += strip
 
@@ -156,7 +157,9 @@ def _mark(
         for rank, patch in enumerate(patches, 1):
             middle = corner + (maps.slide.xy[patch] - maps.canvas.origin) * inch + size / 2
             shrunk = drawn - 0.015
-            sheet.box(*(middle - shrunk / 2), *shrunk, edgecolor=colour, linewidth=0.7)
+            sheet.box(
+                *(middle - shrunk / 2), *shrunk, edgecolor=colour, linewidth=0.7, path_effects=_HALO
+            )
             place = middle if size[0] > 0.17 else middle - (0, drawn[1] / 2 + 0.05)
             if all((abs(place - other) > (0.14, 0.085)).any() for other in named):
                 named.append(place)
@@ -172,7 +175,7 @@ def _scale_bar(sheet: Sheet, x: float, y: float, room: float, inch_per_mm: float
     mm = max(step * decade for step in (1, 2, 5) if step * decade <= most * 1.001)
     sheet.box(x, y, mm * inch_per_mm, 0.025, facecolor="black")
     text = f"{mm:g} mm" if mm >= 1 else f"{1000 * mm:g} µm"
-    sheet.text(x, y + 0.06, text, size=6.5, path_effects=_HALO)
+    sheet.text(x, y + 0.06, text, size=6.5)
 
 
 def _clusters(figure: Figure, maps: SlideMaps) -> None:
@@ -182,7 +185,7 @@ def _clusters(figure: Figure, maps: SlideMaps) -> None:
     right = WIDE - MARGIN - (EXAMPLES * row - 0.04 if maps.cut else 0)
     canvas, width, height = maps.panel(right - 1.2 - MARGIN, 8 * 0.56)
     sheet = _start(figure, maps, LINE + max(height, len(examples) * row))
-    y, key = _HEADER + LINE, right - 1.1
+    y, key = _HEADER + LINE, right - 1.1 if maps.cut else MARGIN + width + GAP
     colours = to_rgba_array(_CLUSTER_COLOURS)[:, :3]
     sheet.text(MARGIN, _HEADER, "K-means clusters of this slide's patches")
     picture = canvas.painted((255 * colours).astype(np.uint8)[labels])

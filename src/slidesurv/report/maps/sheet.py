@@ -75,7 +75,7 @@ class Sheet:
         ticks: Sequence[str] = (),
     ) -> None:
         """An arrow marks an end that saturates. A scale with ``ticks`` of its own has none."""
-        left, length, top = x + 0.1 * width, 0.8 * width, y + 0.07
+        left, length, top = x + 0.12 * width, 0.76 * width, y + 0.07
         colours = scale.rgb(np.linspace(scale.low, scale.high, 256))
         self.picture(left, top, length, _BAR, colours[None])
         arrows = [(left + length, _BAR, colours[-1]), (left, -_BAR, colours[0])]
@@ -87,7 +87,7 @@ class Sheet:
             ticks, arrows = ("0", "1 = uniform", "≥2"), arrows[:1]
         for base, reach, colour in arrows:
             corners = [(base, top), (base + reach, top + _BAR / 2), (base, top + _BAR)]
-            self._axes.add_artist(Polygon(corners, facecolor=colour / 255, linewidth=0))
+            self._axes.add_artist(Polygon(corners, color=colour / 255, linewidth=0.5, zorder=3))
         for place, tick in zip(left + length * np.array([0, 0.5, 1]), ticks, strict=True):
             self.box(place - 0.004, top + _BAR, 0.008, 0.03, facecolor="black")
             self.text(place, top + _BAR + 0.05, tick, ha="center", size=6.5)

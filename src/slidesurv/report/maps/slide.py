@@ -32,7 +32,7 @@ class SlideOrder:
     clusters: Clusters
     top: Mapping[str, Indices]
     headline: str
-    trained_on: bool
+    warning: str
     sampled: bool
     image: Path | None
     #: Where QuPath's pixels begin, if the slide is not there to tell.
@@ -80,7 +80,7 @@ def write_slide_files(order: SlideOrder, out: Path) -> None:
         order.patient,
         slide,
         order.headline,
-        order.trained_on,
+        order.warning,
         name,
         canvas,
         order.clusters,
