@@ -4,7 +4,7 @@
 
 Each subfolder of the first argument is a cohort, with ``features/`` and ``outcomes.csv``. Ridge
 Cox on z-scored bag means gets the study's own outer folds, and its penalty is chosen on the
-study's own inner folds.
+study's own inner folds. It is also shown at 100, which suits the TCGA cohorts in hindsight.
 """
 
 import argparse
@@ -25,7 +25,7 @@ PENALTIES = (10, 30, 100, 300, 1000, 3000)
 COVARIATES = ("age", "stage", "grade")
 
 
-def ridge_c_index(folder: Path, settings: slidesurv.Settings) -> float:
+def ridge_c_indices(folder: Path, settings: slidesurv.Settings) -> dict[str, float]:
     checked = slidesurv.check(folder / "features", folder / "outcomes.csv")
     cohort = checked.cohort
     means = np.array(
@@ -47,8 +47,8 @@ def ridge_c_index(folder: Path, settings: slidesurv.Settings) -> float:
             penalty: np.mean([c_index(part.train[~h], part.train[h], penalty) for h in held])
             for penalty in PENALTIES
         }
-        outer.append(c_index(part.train, part.test, max(inner, key=inner.get)))
-    return float(np.mean(outer))
+        outer.append([c_index(part.train, part.test, p) for p in (max(inner, key=inner.get), 100)])
+    return dict(zip(("ridge, tuned", "ridge, penalty 100"), np.mean(outer, 0), strict=True))
 
 
 def main() -> None:
@@ -74,7 +74,7 @@ def main() -> None:
         seconds[name] = round(time.perf_counter() - start)
         columns[name] = {model: row["c_index"] for model, row in study.metrics["models"].items()}
         with threadpool_limits(1):
-            columns[name]["ridge"] = ridge_c_index(data / name, splitting)
+            columns[name] |= ridge_c_indices(data / name, splitting)
     table = pd.DataFrame(columns)
     print(table.assign(mean=table.mean(axis=1)).round(4).to_string())
     print("seconds for cv:", seconds)

@@ -42,6 +42,7 @@ def test_the_paper_recipe_is_sections_4_1_to_4_3():
         ({"dropout": "0.5,1"}, "--dropout 1: .*less than 1"),
         ({"seed": "x", "heads": 0}, "(?s)--heads 0.*--seed x"),
         ({"patient_pattern": "("}, "--patient-pattern"),
+        ({"patience": 3}, "--patience 3: .*needs --validate-epochs"),
         ({"learning_rate": "nan"}, "--learning-rate"),
         ({"config": "absent.toml"}, "absent.toml: cannot be read"),
     ],
@@ -55,3 +56,10 @@ def test_a_misspelt_setting_in_a_file_is_refused(tmp_path):
     (tmp_path / "s.toml").write_text("haeds = 4")
     with pytest.raises(InputError, match='Did you mean "heads"'):
         resolve("cv", {"config": tmp_path / "s.toml"})
+
+
+def test_a_saved_file_is_not_mixed_with_another_recipe(tmp_path):
+    (tmp_path / "saved.toml").write_text(Settings().to_toml(*Group))
+    with pytest.raises(InputError, match="is for the default recipe"):
+        resolve("cv", {"config": tmp_path / "saved.toml", "recipe": "paper"})
+    assert Settings(recipe="paper", ties="efron").departures == ["ties"]

@@ -10,6 +10,7 @@ from .workflows.compare import compare as compare
 from .workflows.cv import Study as Study
 from .workflows.cv import cv as cv
 from .workflows.demo import demo as demo
+from .workflows.encoders import list_encoders as list_encoders
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.explain import explain as explain
 from .workflows.extract import extract as extract

@@ -19,6 +19,8 @@ from pydantic import (
     PositiveFloat,
     PositiveInt,
     ValidationError,
+    ValidationInfo,
+    field_validator,
     model_validator,
 )
 
@@ -300,6 +302,19 @@ class Settings(BaseModel):
     def _apply_recipe(cls, given: dict[str, Any]) -> dict[str, Any]:
         return RECIPES.get(str(given.get("recipe")), {}) | given
 
+    @field_validator("patience")
+    @classmethod
+    def _needs_checks(cls, patience: int | None, so_far: ValidationInfo) -> int | None:
+        if patience and not so_far.data.get("validate_epochs"):
+            raise ValueError("it counts checks, so it needs --validate-epochs")
+        return patience
+
+    @property
+    def departures(self) -> list[str]:
+        """The options that the recipe sets and that have other values here."""
+        wanted = RECIPES[self.recipe]
+        return [name for name, value in wanted.items() if getattr(self, name) != value]
+
     def values(self, *groups: Group) -> dict[str, Any]:
         """The options of some groups, as JSON values."""
         return self.model_dump(mode="json", include=set(names_in(*groups)))
@@ -307,6 +322,9 @@ class Settings(BaseModel):
     def to_toml(self, *groups: Group) -> str:
         """A file for ``--config`` that repeats these settings."""
         values = self.values(*groups)
+        for name in values:  # So that the file serves from any folder.
+            if isinstance(path := getattr(self, name), Path):
+                values[name] = str(path.expanduser().absolute())
         return tomli_w.dumps(
             {
                 name: value
@@ -334,7 +352,13 @@ def resolve(command: str, options: Mapping[str, Any]) -> Settings:
     allowed = names_in(*COMMAND_GROUPS[command])
     given = {name: value for name, value in options.items() if value is not None}
     _require_known(given, allowed, f"{command} has no option")
-    stored = _read_config(Path(given["config"])) if "config" in given else {}
+    stored = _read_config(Path(given["config"]).expanduser()) if "config" in given else {}
+    recipe = stored.get("recipe")
+    if recipe and given.get("recipe", recipe) != recipe:
+        raise InputError(
+            f"--recipe {given['recipe']}: {given['config']} is for the {recipe} recipe, and its "
+            "values would override much of the other.\nUse one or the other."
+        )
     try:
         return Settings(**{name: stored[name] for name in allowed if name in stored} | given)
     except ValidationError as error:

@@ -45,5 +45,12 @@ def test_a_score_that_rises_with_survival_is_flattened_and_never_flipped():
 def test_coding_comes_from_training_patients():
     training = pd.DataFrame({"age": [50.0, 70, np.nan, 60], "stage": ["I", "I", "II", np.nan]})
     new = pd.DataFrame({"age": [np.nan, 80], "stage": ["IV", "II"]})
-    expected = [[0, 0.75, 0, 0, 0], [20 / np.std([50, 60, 70]), -0.25, -0.5, 0.75, -0.25]]
+    expected = [[0, 0.75, 0, 0, -0.25], [20 / np.std([50, 60, 70]), -0.25, -2 / 3, 2 / 3, -0.25]]
     assert design_matrix(learn_coding(training), new) == pytest.approx(np.array(expected))
+
+
+def test_a_gap_that_training_never_had_counts_as_the_average():
+    coding = learn_coding(pd.DataFrame({"stage": ["I"] * 9 + ["IV"], "age": np.arange(10.0)}))
+    gaps = design_matrix(coding, pd.DataFrame({"stage": [np.nan], "age": [np.nan]}))
+    # The flags' coefficients are 0, since they never varied.
+    assert gaps.tolist() == [[0, 0, 1, 0, 1]]

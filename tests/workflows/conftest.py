@@ -12,7 +12,7 @@ def bags(tmp_path_factory):
 @pytest.fixture
 def quick():
     """Options for a study of a second or two."""
-    return {"steps": 12, "train_patches": 8, "workers": 1, "device": "cpu"}
+    return {"steps": 12, "train_patches": 8, "dropout": 0.5, "workers": 1, "device": "cpu"}
 
 
 @pytest.fixture

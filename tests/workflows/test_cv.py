@@ -120,7 +120,7 @@ def test_the_seed_decides_and_not_order_workers_or_other_models(bags, quick, tmp
 
 
 def test_inner_folds_choose_among_dropout_rates(bags, quick, tmp_path):
-    slidesurv.cv(bags.features, bags.outcomes, out=tmp_path, dropout="0,0.95", **quick)
+    slidesurv.cv(bags.features, bags.outcomes, out=tmp_path, **quick | {"dropout": "0,0.95"})
     tuning = pd.read_csv(tmp_path / "tuning.csv")
     best = tuning.groupby("fold")["inner_c_index"].idxmax()
     assert tuning.index[tuning["chosen"]].tolist() == best.tolist()
@@ -185,7 +185,10 @@ def test_grouping_by_site_exposes_a_signal_that_is_only_a_tint(quick, tmp_path):
 
     mixed = slidesurv.cv(arrays, table, out=tmp_path / "mixed", **options)
     grouped = slidesurv.cv(arrays, table, out=tmp_path / "grouped", group_by="site", **options)
-    assert c_index(mixed) > 0.7
+    assert c_index(mixed) > c_index(grouped) + 0.15
+    assert mixed.metrics["models"]["mhattnsurv"]["within_site_c_index"] == pytest.approx(
+        0.5, abs=0.07
+    )
     assert c_index(grouped) < 0.6
     assert (
         grouped.predictions.merge(table, on="patient_id").groupby("site")["fold"].nunique().max()

@@ -16,7 +16,7 @@ from slidesurv.features.definition import FeatureDefinition
 from slidesurv.training.methods import METHODS
 from tests.training.simulated_bags import simulate_bags
 
-QUICK = {"steps": 12, "train_patches": 8, "workers": 1, "device": "cpu"}
+QUICK = {"steps": 12, "train_patches": 8, "dropout": 0.5, "workers": 1, "device": "cpu"}
 
 
 @pytest.fixture(scope="module")
@@ -157,6 +157,21 @@ def test_a_combined_model_shows_its_clinical_share(bags, tmp_path):
     ]
 
 
+def test_a_covariate_in_another_unit_is_refused_and_a_far_one_is_noted(bags, tmp_path):
+    model = slidesurv.train(
+        bags.features, bags.table, out=tmp_path / "m", covariates="age", **QUICK
+    )
+
+    def note(age):
+        patients = pd.DataFrame({"patient_id": ["a"], "age": [age]})
+        return slidesurv.predict(model, {"a": bag_of(bags)}, patients=patients).table["note"][0]
+
+    assert (note(85), note(1)) == ("", "age 1 lies far from the training patients'")
+    for absurd in (21900, -999):
+        with pytest.raises(InputError, match=rf"age: {absurd} \(a\) cannot be"):
+            note(absurd)
+
+
 def test_probabilities_stop_at_follow_up_and_name_no_unknown_unit(bags, tmp_path):
     short = bags.table.assign(time_days=bags.table["time_days"].clip(upper=800))
     model = slidesurv.train(bags.features, short, out=tmp_path / "a", **QUICK)
@@ -172,7 +187,7 @@ def test_probabilities_stop_at_follow_up_and_name_no_unknown_unit(bags, tmp_path
 def test_results_are_replaced_only_when_asked(model, bags, tmp_path):
     out, one = tmp_path / "risks.csv", {"a": bag_of(bags)}
     slidesurv.predict(model, one, out=out)
-    slidesurv.predict(model, one, out=out)
+    slidesurv.predict(model, one | {f"c{n}": bag_of(bags, n) for n in range(9)}, out=out)
     before = out.read_bytes(), model.read_bytes()
     with pytest.raises(InputError, match="--overwrite"):
         slidesurv.predict(model, {"a": bag_of(bags, 1)}, out=out)

@@ -174,6 +174,12 @@ def tcga(
     return slidesurv.tcga(project, out=out, **options)
 
 
+@command
+def encoders() -> Any:
+    """List the patch encoders that go by name, with their licence and access."""
+    return slidesurv.list_encoders()
+
+
 def app_for(words: Sequence[str]) -> typer.Typer:
     """Only the command that is named gets its options, which keeps ``--help`` quick."""
     app = typer.Typer(
@@ -186,7 +192,9 @@ def app_for(words: Sequence[str]) -> typer.Typer:
         context_settings={"help_option_names": ["-h", "--help"]},
     )
     for function in _COMMANDS:
-        if function.__name__ in words:
+        if not function.__annotations__.keys() - {"return"}:
+            app.command()(function)
+        elif function.__name__ in words:
             from slidesurv.cli.arguments import with_options
 
             app.command()(with_options(function))

@@ -125,9 +125,11 @@ class _Listing:
             self.skip(folder, f"is a folder that cannot be read: {error.strerror}.")
             return []
         names = {entry.name for entry in entries}
-        if folder != self.root and any(names.issuperset(marks) for marks in _RESULT_MARKS):
-            self.skip(folder, "is a folder of slidesurv's results.")
-            return []
+        if any(names.issuperset(marks) for marks in _RESULT_MARKS):
+            if folder != self.root:
+                self.skip(folder, "is a folder of slidesurv's results.")
+                return []
+            entries = [entry for entry in entries if entry.name != "figures"]
         ours = SLIDE_TABLE in names and read_slide_table(folder) is not None
         if ours:
             self.feature_folders.append(folder)

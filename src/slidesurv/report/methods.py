@@ -50,10 +50,13 @@ def _training(summary: Summary) -> str:
     heads = f" MHAttnSurv had {settings.heads} attention heads." * (
         "mhattnsurv" in results.training
     )
+    changed = [name.replace("_", " ") for name in settings.departures]
+    changed += ["steps"] * bool(settings.steps and settings.recipe == "paper")
+    changes = f", but for {listing(changed)}" if changed else ""
     sentences = [
         f"A patient's slides formed one bag.{scaling}{heads} Models were trained with Adam and a "
         f"cosine schedule on the Cox partial likelihood ({settings.ties.capitalize()}'s rule for "
-        f"ties; {settings.recipe} recipe)."
+        f"ties; {settings.recipe} recipe{changes})."
     ]
     alike: dict[str, list[str]] = {}
     for name, used in results.training.items():

@@ -13,8 +13,8 @@ from slidesurv.stats.arrays import Floats
 class Covariate:
     """A number becomes a z-score and a flag for missing; a category, a flag for each level.
 
-    Columns are centred, so a missing number, and a level that training never saw, count as the
-    training patients' average.
+    Columns are centred, so a missing value, and a level that training never saw, count as the
+    training patients' average. Only the flag can say otherwise, where training had gaps.
     """
 
     name: str
@@ -25,12 +25,15 @@ class Covariate:
     spread: float
 
     def columns(self, values: pd.Series) -> Floats:
-        raw = _raw_columns(values, self.levels)
-        if self.levels is not None:
-            raw[~raw.any(axis=1)] = np.nan
-        columns = np.nan_to_num(raw - self.means)
+        columns = np.nan_to_num(_raw_columns(values, self.levels) - self.means)
         columns[:, 0] /= self.spread
         return columns
+
+    def spreads_away(self, value: object) -> float:
+        """How many standard deviations a number lies from the training mean. 0 for the rest."""
+        if self.levels is not None or not isinstance(value, float | int) or np.isnan(value):
+            return 0.0
+        return abs(value - self.means[0]) / self.spread
 
 
 def learn_coding(table: pd.DataFrame) -> tuple[Covariate, ...]:
@@ -50,5 +53,8 @@ def design_matrix(coding: Sequence[Covariate], table: pd.DataFrame) -> Floats:
 
 
 def _raw_columns(values: pd.Series, levels: tuple[str, ...] | None) -> Floats:
-    known = [values] if levels is None else [values.isin([level]) for level in levels]
+    """NaN where the value is unknown, but for the last column, which flags a missing one."""
+    seen = values.isin(levels or ())
+    flags = [np.where(seen, values.isin([level]), np.nan) for level in levels or ()]
+    known = [values] if levels is None else flags
     return np.column_stack([*known, values.isna()]).astype(np.float64)

@@ -117,8 +117,9 @@ def read_card(path: Path) -> ModelCard:
 
 def load_model(path: str | Path) -> SurvivalModel:
     """Open a model file."""
-    card = read_card(Path(path))
-    tensors = safetensors.torch.load(Path(path).read_bytes())
+    path = Path(path).expanduser()
+    card = read_card(path)
+    tensors = safetensors.torch.load(path.read_bytes())
 
     def below(prefix: str) -> dict[str, torch.Tensor]:
         return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}

@@ -1,5 +1,6 @@
 """A cohort made ready for training: its bank of patches, and the workers that will read it."""
 
+import hashlib
 import logging
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from slidesurv.errors import InputError, first_few
 from slidesurv.features.bags import BagInfo
 from slidesurv.features.definition import FeatureDefinition, common_definition
 from slidesurv.settings import Settings
-from slidesurv.training.bank import open_bank
+from slidesurv.training.bank import Bank, open_bank
 from slidesurv.training.jobs import TrainingData
 from slidesurv.training.methods import Method, methods_named
 
@@ -41,10 +42,12 @@ class Workbench:
         cohort, bank = self.cohort, self.data.bank
         outcomes = [cohort.time.tolist(), cohort.event.tolist(), cohort.time_unit, cohort.endpoint]
         clinical = [cohort.covariates.to_csv(), cohort.sites, cohort.groups]
+        graphs = [bank.neighbours, bank.curve] if any(m.hops for m in self.methods) else []
+        layout = [hashlib.sha256(array.data).hexdigest() for array in graphs]
         return {
             "outcomes": files.digest([cohort.patient_ids, outcomes, clinical]),
             "features": files.digest(
-                [bank.slide_digests, bank.slide_patients.tolist(), repr(self.definition)]
+                [bank.slide_digests, bank.slide_patients.tolist(), repr(self.definition), layout]
             ),
         }
 
@@ -72,6 +75,7 @@ def open_workbench(
         execution.Workers(count if count > 1 else 0) as workers,
     ):
         data = TrainingData(bank, cohort.time, cohort.event)
+        notes += _shared_bags(bank)
         used_paths = {slide: paths[slide] for slide in used}
         yield Workbench(
             cohort, used_paths, used, definition, methods, notes, data, devices, workers
@@ -96,3 +100,20 @@ def _usable_methods(
     for note in notes:
         _log.warning(note)
     return tuple(method for method in methods if method.name not in unusable), notes
+
+
+def _shared_bags(bank: Bank) -> tuple[str, ...]:
+    owners: dict[str, set[str]] = {}
+    for digest, patient in zip(bank.slide_digests, bank.slide_patients, strict=True):
+        owners.setdefault(digest, set()).add(bank.patient_ids[patient])
+    shared = [first_few(sorted(patients), 3) for patients in owners.values() if len(patients) > 1]
+    if not shared:
+        return ()
+    _log.warning(
+        "Different patients have identical features: %s.", first_few(f"({s})" for s in shared)
+    )
+    return (
+        f"Slides with identical features stand under different patients ({len(shared):,} sets). "
+        "If they are one person's, that person can be in both training and test folds, and the "
+        "results are too good.",
+    )

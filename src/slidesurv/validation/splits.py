@@ -12,6 +12,8 @@ from slidesurv.errors import InputError, first_few
 from slidesurv.settings import Settings
 from slidesurv.training.partitions import Partition, deal, partition
 
+_NO_FOLD = r"train(ing)?|val(id|idation)?|test(ing)?|hold[ _-]?out|-\d+(\.0*)?"
+
 
 @dataclass(frozen=True, eq=False)
 class Split:
@@ -61,11 +63,11 @@ def _read_folds(path: Path, cohort: Cohort, settings: Settings) -> list[np.ndarr
     rows = pd.DataFrame(
         {
             "patient": table[own_ids or table.id_column(Settings())],
-            "fold": table[table.require("fold", option="--folds")],
+            "fold": table.present(table.require("fold", option="--folds")),
             "repeat": table[column] if (column := table.find("repeat")) else "",
         }
     ).drop_duplicates()
-    rows = rows[rows["patient"].isin(cohort.patient_ids) & (rows["fold"] != "")]
+    rows = rows[rows["patient"].isin(cohort.patient_ids) & rows["fold"].notna()]
     repeats = [part for _, part in rows.groupby("repeat", sort=False)] or [rows]
     if settings.repeats not in (1, len(repeats)):
         raise InputError(
@@ -84,11 +86,18 @@ def _checked(path: Path, rows: pd.DataFrame, cohort: Cohort, settings: Settings)
             f"{path}: gives no fold for {first_few(folds.index[folds.isna()])}.\n"
             "Add them, or take them out of the outcomes."
         )
-    if folds.str.fullmatch(r"-?\d{1,9}(\.0*)?").all():
-        folds = folds.astype(float).astype(int)
-    if not 2 <= folds.nunique() <= len(folds) // 2:
+    if len(roles := folds[folds.str.fullmatch(_NO_FOLD, case=False)].unique()):
         raise InputError(
-            f"{path}: puts {len(folds)} patients in {folds.nunique()} folds.\n"
+            f"{path}: has the fold {first_few(roles)}, but every fold is tested in its turn.\n"
+            "Number the folds from 0 or 1, and take patients who are to have none out of the "
+            "outcomes. For one fixed test set, use train, predict and evaluate."
+        )
+    if folds.str.fullmatch(r"\d{1,9}(\.0*)?").all():
+        folds = folds.astype(float).astype(int)
+    if folds.nunique() < 2 or folds.value_counts().min() < 2:
+        raise InputError(
+            f"{path}: puts {len(folds)} patients in {folds.nunique()} folds, the smallest of "
+            f"{folds.value_counts().min()}.\n"
             "Cross-validation needs two folds or more, with two patients or more in each."
         )
     if cohort.groups is not None:

@@ -2,14 +2,15 @@
 
 import json
 import shutil
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 from importlib import metadata
+from os import PathLike
 from pathlib import Path
 from typing import Any
 
 from slidesurv import files
-from slidesurv.errors import InputError, require_known_format
+from slidesurv.errors import InputError, first_few, require_known_format
 from slidesurv.settings import Group, Settings, flag
 
 FORMAT_VERSION = 1
@@ -19,6 +20,9 @@ _SCRATCH = ".slidesurv-checkpoints"
 _FORMAT = "slidesurv study"
 #: A folder with one of these holds somebody's result.
 _RESULTS = ("predictions.csv", "metrics.json", "report.html", MANIFEST)
+#: ``check`` and an unfinished ``run`` write these without a manifest, so their headers tell.
+_LISTINGS = {"cohort.csv": b"patient_id,time,event,n_slides\n", "excluded.csv": b"item,reason\n"}
+_TABLES = (*_LISTINGS, "splits.csv", "tuning.csv", "settings.toml")
 _PACKAGES = ("slidesurv", "torch", "timm", "numpy", "scipy", "scikit-learn", "pandas")
 
 
@@ -45,8 +49,8 @@ def read_manifest(folder: Path) -> dict[str, Any] | None:
 class StudyFolder:
     """An output folder of ``cv`` or ``ablate`` that this job owns."""
 
-    def __init__(self, folder: Path, command: str, settings: Settings) -> None:
-        """Refuses at once a folder whose result came from other settings."""
+    def __init__(self, folder: Path, command: str, settings: Settings, outcomes: object) -> None:
+        """Refuses at once a result from other settings, and others' files that are in the way."""
         self.folder = folder
         self._overwrite = settings.overwrite
         self._settings = deciding_settings(settings)
@@ -56,6 +60,15 @@ class StudyFolder:
         self.has_result = any((folder / name).exists() for name in _RESULTS)
         if self.has_result:
             self._refuse(self._differences())
+        self._refuse_foreign(_TABLES)
+        for name in (*_RESULTS, *_TABLES):
+            own_options = [] if self._is_ours(name) else [settings.folds, settings.config]
+            for path in (outcomes, *own_options):
+                if isinstance(path, str | PathLike) and _same_file(Path(path), folder / name):
+                    raise InputError(
+                        f"{path}: is an input, and would be replaced by a result of that name.\n"
+                        "Rename it, or choose another --out."
+                    )
 
     @property
     def scratch(self) -> Path:
@@ -63,7 +76,9 @@ class StudyFolder:
 
     @property
     def fingerprint(self) -> str:
-        return files.digest([self._settings, self._inputs])
+        """Of all that training depends on."""
+        inputs = {name: value for name, value in self._inputs.items() if name != "exclusions"}
+        return files.digest([self._settings, inputs])
 
     def claim(self, inputs: Mapping[str, str]) -> dict[str, Any] | None:
         """Given hashes of the inputs: the manifest, if this very result is here and whole."""
@@ -75,7 +90,20 @@ class StudyFolder:
         self._refuse(differences)
         same = self._old["complete"] and not differences and not self._differences()
         whole = all((self.folder / name).exists() for name in self._old["files"])
-        return self._old if same and whole else None
+        upgraded = self._old["packages"]["slidesurv"] != metadata.version("slidesurv")
+        return self._old if same and whole and not (upgraded and self._overwrite) else None
+
+    def relocate(self, sources: Mapping[str, Any]) -> None:
+        """Note where the inputs of a reused result lie now."""
+        assert self._old is not None
+        old = self._old["inputs"]["slides"]
+        slides = {
+            name: old.get(name, {}) | {key: value for key, value in new.items() if value}
+            for name, new in sources["slides"].items()
+        }
+        inputs = {"outcomes": sources["outcomes"], "slides": slides}
+        if inputs != self._old["inputs"]:
+            files.write_json(self.folder / MANIFEST, self._old | {"inputs": inputs})
 
     @contextmanager
     def writing(self, sources: Mapping[str, Any]) -> Iterator[tuple[Path, dict[str, Any]]]:
@@ -90,6 +118,7 @@ class StudyFolder:
         extra: dict[str, Any] = {}
         yield stage, extra
         names = sorted(p.relative_to(stage).as_posix() for p in stage.rglob("*") if p.is_file())
+        self._refuse_foreign(names)
         outdated = set(self._old["files"] if self._old else ()) - set(names)
         manifest = {
             "format": _FORMAT,
@@ -119,6 +148,22 @@ class StudyFolder:
         content = manifest | {"complete": complete, "files": names}
         files.write_json(self.folder / MANIFEST, content)
 
+    def _is_ours(self, name: str) -> bool:
+        if self._old is not None and name in self._old["files"]:
+            return True
+        path = self.folder / name
+        return (
+            name in _LISTINGS and path.is_file() and path.read_bytes().startswith(_LISTINGS[name])
+        )
+
+    def _refuse_foreign(self, names: Iterable[str]) -> None:
+        foreign = [n for n in names if (self.folder / n).exists() and not self._is_ours(n)]
+        if foreign and not self._overwrite:
+            raise InputError(
+                f"{self.folder}: holds {first_few(foreign)}, which this study did not write and "
+                "would replace.\nMove that away, choose another --out, or add --overwrite."
+            )
+
     def _differences(self) -> list[str]:
         if self._old is None or self._old["command"] != self._command:
             return ["another command"]
@@ -137,12 +182,18 @@ class StudyFolder:
 
 
 @contextmanager
-def open_study(out: str | Path, command: str, settings: Settings) -> Iterator[StudyFolder]:
+def open_study(
+    out: str | PathLike[str], command: str, settings: Settings, outcomes: object = None
+) -> Iterator[StudyFolder]:
     folder = Path(out).expanduser()
     with files.own_folder(folder):
-        study = StudyFolder(folder, command, settings)
+        study = StudyFolder(folder, command, settings, outcomes)
         with files.scratch_folder(study.scratch):
             yield study
+
+
+def _same_file(one: Path, other: Path) -> bool:
+    return one.expanduser().exists() and other.exists() and one.expanduser().samefile(other)
 
 
 def _shown(value: Any) -> str:

@@ -14,7 +14,7 @@ from slidesurv.settings import resolve
 from slidesurv.validation.ablations import by_heads, by_test_patches, by_train_patches
 from slidesurv.validation.splits import make_splits, splits_table
 from slidesurv.validation.study import open_study
-from slidesurv.workflows.cv import write_settings
+from slidesurv.workflows.cv import reusable, write_settings
 from slidesurv.workflows.sources import BagSource, provenance, workbench_of
 
 
@@ -37,12 +37,13 @@ def ablate(
             "ablate varies MHAttnSurv alone.\nLeave out --models and --covariates, or use cv."
         )
     with (
-        open_study(Path(out), "ablate", settings) as study,
+        open_study(out, "ablate", settings, outcomes) as study,
         workbench_of(features, outcomes, settings, study.scratch) as bench,
     ):
         splits = make_splits(bench.cohort, settings)
         folds = splits_table(splits, bench.cohort)
-        if study.claim(bench.fingerprints() | {"folds": files.digest(folds.to_csv())}):
+        sources = provenance(study, bench, outcomes)
+        if reusable(study, bench, folds, sources):
             return Ablation(study.folder)
         shared = bench, splits, settings, study.scratch / study.fingerprint[:16]
         tables = {
@@ -50,7 +51,7 @@ def ablate(
             "train_patches": by_train_patches(*shared),
             "test_patches": by_test_patches(*shared),
         }
-        with study.writing(provenance(study, bench, outcomes)) as (stage, _):
+        with study.writing(sources) as (stage, _):
             write_cohort(bench.cohort, stage)
             files.write_csv(stage / "splits.csv", folds)
             write_settings(stage, settings, "ablate")

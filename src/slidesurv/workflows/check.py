@@ -21,6 +21,7 @@ from slidesurv.features.definition import FeatureDefinition, common_definition
 from slidesurv.features.inventory import Inventory, find_inputs
 from slidesurv.settings import Settings, resolve
 from slidesurv.slides.scale import Scale, choose_scale
+from slidesurv.validation.study import read_manifest
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,11 @@ def check(
     if out is not None:
         folder = Path(out).expanduser()
         with files.own_folder(folder):
+            if read_manifest(folder) is not None:
+                raise InputError(
+                    f"{folder}: holds a study, whose own lists these would replace.\n"
+                    "Choose another --out."
+                )
             if not settings.overwrite:
                 require_replaceable(result.cohort, folder)
             write_cohort(result.cohort, folder)

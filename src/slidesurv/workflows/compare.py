@@ -33,7 +33,7 @@ class SideBySide:
 
 def compare(studies: Folder | Iterable[Folder], *, out: Folder, **options: Any) -> SideBySide:
     """Tabulate the folders that ``cv``, ``run`` or ``evaluate`` wrote, and average over them."""
-    settings, target = resolve("compare", options), Path(out)
+    settings, target = resolve("compare", options), Path(out).expanduser()
     given = [studies] if isinstance(studies, str | os.PathLike) else studies
     folders = list(dict.fromkeys(Path(each).resolve() for each in given))
     if not folders or target.resolve() in folders:

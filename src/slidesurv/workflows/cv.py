@@ -1,6 +1,7 @@
 """``slidesurv cv``: nested cross-validation of one or more models."""
 
 import json
+import logging
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
 from os import PathLike
@@ -29,6 +30,8 @@ from slidesurv.validation.study import StudyFolder, open_study
 from slidesurv.validation.summary.inputs import StudyResults
 from slidesurv.validation.summary.summarise import summarise
 from slidesurv.workflows.sources import BagSource, provenance, workbench_of
+
+_log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True, eq=False)
@@ -68,7 +71,7 @@ def cv(
     """
     settings = resolve("cv", options)
     with (
-        open_study(Path(out), "cv", settings) as study,
+        open_study(out, "cv", settings, outcomes) as study,
         workbench_of(features, outcomes, settings, study.scratch) as bench,
     ):
         return cross_validate(study, bench, settings, provenance(study, bench, outcomes), "cv")
@@ -84,8 +87,10 @@ def cross_validate(
     cohort = bench.cohort
     splits = make_splits(cohort, settings)
     folds = splits_table(splits, cohort)
-    if manifest := study.claim(bench.fingerprints() | {"folds": files.digest(folds.to_csv())}):
+    if manifest := reusable(study, bench, folds, sources):
         return Study(study.folder, tuple(manifest["findings"]))
+    if command == "cv" and (model := study.folder / "model.safetensors").exists():
+        _log.warning("%s is from an earlier job, and cv does not train it again.", model)
 
     partitions = [split.partition for split in splits]
     checkpoints = study.scratch / study.fingerprint[:16]
@@ -120,6 +125,18 @@ def cross_validate(
         extra["findings"] = findings(summary)
         advance(1)
     return Study(study.folder, tuple(extra["findings"]))
+
+
+def reusable(
+    study: StudyFolder, bench: Workbench, folds: pd.DataFrame, sources: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """The manifest of this very result, if the folder has it. Another result is refused."""
+    others = {"folds": folds.to_csv(), "exclusions": dict(bench.cohort.excluded_patients)}
+    manifest = study.claim(bench.fingerprints() | {k: files.digest(v) for k, v in others.items()})
+    if manifest:
+        study.relocate(sources)
+        write_cohort(bench.cohort, study.folder)
+    return manifest
 
 
 def write_settings(folder: Path, settings: Settings, command: str) -> None:

@@ -38,7 +38,7 @@ def evaluate(
     ``risk_group`` and ``survival_1y``, ``survival_2y`` ... are used where they are there. With
     ``model``, ``repeat`` and ``fold`` columns, risks are compared only within a fold.
     """
-    settings, folder = resolve("evaluate", options), Path(out)
+    settings, folder = resolve("evaluate", options), Path(out).expanduser()
     results = read_results(predictions, outcomes, settings)
     log_summary(results.cohort)
     fingerprint = _fingerprint(results)

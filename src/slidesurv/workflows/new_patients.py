@@ -9,7 +9,7 @@ import pandas as pd
 from slidesurv.cohort.tables import TableSource
 from slidesurv.cohort.unlabelled import SlideGroups, group_slides
 from slidesurv.errors import Exclusion, InputError, first_few
-from slidesurv.features.bags import BagInfo, describe_bag, read_slices
+from slidesurv.features.bags import BagInfo, describe_bag, read_positions, read_slices
 from slidesurv.features.definition import FeatureDefinition, differences
 from slidesurv.features.extraction import Extraction, Extractor
 from slidesurv.features.inventory import Inventory
@@ -17,6 +17,9 @@ from slidesurv.settings import Settings
 from slidesurv.training.model_file import SurvivalModel
 
 _log = logging.getLogger(__name__)
+
+#: Standard deviations from the training mean past which a covariate gets a note, and is refused.
+_FAR_SPREADS, _ABSURD_SPREADS = 5, 25
 
 
 def patients_of(
@@ -37,8 +40,19 @@ def patients_of(
     )
     failed = {*inventory.without_features, *(slide.item for slide in inventory.unusable_slides)}
     unused = [left for left in inventory.skipped if left.item not in failed]
-    if left_out := [*unused, *groups.excluded]:
-        _log.info("Not used: %s.", first_few(f"{each.item} ({each.reason})" for each in left_out))
+    if unused:
+        _log.info("Not used: %s.", first_few(f"{each.item} ({each.reason})" for each in unused))
+    for each in groups.excluded:  # In full: each may be a patient who gets no row.
+        _log.info("Left out %s: %s", each.item, each.reason)
+    for covariate in coding:
+        values = groups.covariates[covariate.name]
+        if len(absurd := values[values.map(covariate.spreads_away) > _ABSURD_SPREADS]):
+            raise InputError(
+                f"{covariate.name}: {first_few(f'{v:g} ({p})' for p, v in absurd.items())} cannot "
+                f"be on the training patients' scale, where the mean was {covariate.means[0]:.3g} "
+                f"and the standard deviation {covariate.spread:.3g}.\n"
+                "Use the same unit, and leave a cell empty where the value is unknown."
+            )
     return groups
 
 
@@ -78,7 +92,7 @@ def bags_for(
             if found := differences(info.definition, wanted):
                 unlike.setdefault("; ".join(found), []).append(path)
                 continue
-            if model.method.hops and not info.has_coords:
+            if model.method.hops and read_positions(path) is None:
                 raise InputError(f"{path}: has no coordinates, which {model.card.method} needs.")
             for _ in read_slices(path):  # A bad value fails this slide, and not its whole round.
                 pass
@@ -133,6 +147,8 @@ def notes_on(
             yield f"{covariate.name} is missing"
         elif covariate.levels is not None and value not in covariate.levels:
             yield f"no training patient had {covariate.name} {value}"
+        elif covariate.spreads_away(value) > _FAR_SPREADS:
+            yield f"{covariate.name} {value:g} lies far from the training patients'"
 
 
 def warn_of_unusual(distance: Mapping[str, float]) -> None:

@@ -15,7 +15,7 @@ from slidesurv import execution, files
 from slidesurv.cohort.tables import TableSource
 from slidesurv.cohort.unlabelled import SlideGroups
 from slidesurv.encoders.devices import resolve_device
-from slidesurv.errors import Exclusion, InputError
+from slidesurv.errors import Exclusion, InputError, first_few
 from slidesurv.features.bags import BagInfo
 from slidesurv.settings import Settings, resolve
 from slidesurv.training.bank import open_bank
@@ -52,14 +52,14 @@ def predict(
     model = model if isinstance(model, SurvivalModel) else load_model(Path(model))
     with ExitStack() as stack:
         folder = None if out else stack.enter_context(tempfile.TemporaryDirectory())
-        path = Path(out) if out else Path(str(folder), "predictions.csv")
+        path = Path(out).expanduser() if out else Path(str(folder), "predictions.csv")
         scratch = stack.enter_context(files.scratch_folder(files.scratch_beside(path)))
         inventory = inventory_of(source, None, scratch)
         groups = patients_of(model, inventory, patients, settings)
         kept_features = path.with_name(f"{path.stem}-features")
         paths, bags, failed = bags_for(model, inventory, groups, kept_features, settings)
         table = _score(model, groups, paths, bags, settings, scratch)
-        _write(path, table, scratch, settings.overwrite)
+        _write(path, table, settings.overwrite)
     return Predictions(table, failed)
 
 
@@ -85,6 +85,10 @@ def _score(
             advance(len(some))
     distance = dict(zip((s for slides in usable.values() for s in slides), distances, strict=True))
 
+    if lost := [patient for patient, s in zip(usable, scores, strict=True) if not np.isfinite(s)]:
+        raise InputError(
+            f"{first_few(lost)}: the features are too large to give a risk.\nExtract them again."
+        )
     covariates = groups.covariates.reindex(list(usable))
     table = model.card.calibration.predictions(np.array(scores), covariates)
     table.insert(0, "patient_id", list(usable))
@@ -116,15 +120,22 @@ def _rounds(
         yield some
 
 
-def _write(path: Path, table: pd.DataFrame, scratch: Path, overwrite: bool) -> None:
-    """An existing file is replaced freely only where every one of its lines is kept."""
-    fresh = scratch / "predictions.csv"
-    files.write_csv(fresh, table)
-    old = set(path.read_bytes().splitlines()) if path.exists() and not overwrite else set()
-    if not old <= set(fresh.read_bytes().splitlines()):
-        fresh.unlink()
+def _write(path: Path, table: pd.DataFrame, overwrite: bool) -> None:
+    if path.exists() and not overwrite and not _is_part_of(path, table):
         raise InputError(
             f"{path}: already holds other results.\n"
             "Choose another --out, or add --overwrite to replace it."
         )
-    fresh.replace(path)
+    files.write_csv(path, table)
+
+
+def _is_part_of(path: Path, table: pd.DataFrame) -> bool:
+    """Whether all of a file's rows are in the table, to within rounding."""
+    numbers = table.select_dtypes("number").columns
+    try:
+        old = pd.read_csv(path, converters={"patient_id": files.unquote_formula})
+        new = table.set_index("patient_id").loc[old["patient_id"], numbers]
+        close = np.allclose(old[numbers].astype(float), new, atol=1e-4, equal_nan=True)
+    except (ValueError, KeyError):
+        return False
+    return close and list(old) == list(table)

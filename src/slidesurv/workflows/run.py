@@ -19,7 +19,7 @@ from slidesurv.training.workbench import open_workbench
 from slidesurv.validation.splits import make_splits
 from slidesurv.validation.study import open_study
 from slidesurv.workflows.check import Audit, audit
-from slidesurv.workflows.cv import Study, cross_validate, write_settings
+from slidesurv.workflows.cv import Study, cross_validate
 from slidesurv.workflows.sources import BagSource, inventory_of, provenance
 from slidesurv.workflows.train import is_trained, train_first_method
 
@@ -49,13 +49,12 @@ def run_study(
         )
     methods_named(settings.models)
     model = out / "model.safetensors"
-    with open_study(out, "cv", settings) as study:
+    with open_study(out, "cv", settings, outcomes) as study:
         inventory = inventory_of(source, None, study.scratch)
         checked = audit(inventory, outcomes, settings)
         make_splits(checked.cohort, settings)  # What would fail after extraction fails now.
         if not study.has_result:
             write_cohort(checked.cohort, out)
-            write_settings(out, settings, "run")
         slides = checked.files if inventory.kind == "slides" else None
         if slides:
             checked = _extract(inventory, checked, outcomes, out / "features", settings)

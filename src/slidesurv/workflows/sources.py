@@ -35,7 +35,10 @@ def inventory_of(source: BagSource, kind: Kind | None, scratch: Path) -> Invento
     for number, (slide_id, bag) in enumerate(source.items()):
         readable = "".join(c if c.isalnum() else "_" for c in str(slide_id))[:60]
         paths[str(slide_id)] = folder / f"{number}-{readable}.npy"
-        np.save(paths[str(slide_id)], np.asarray(bag), allow_pickle=False)
+        try:
+            np.save(paths[str(slide_id)], np.asarray(bag), allow_pickle=False)
+        except ValueError:
+            raise InputError(f"{slide_id}: its bag is not an array of numbers.") from None
     return Inventory(folder, "features", dict(sorted(paths.items())))
 
 
@@ -80,4 +83,4 @@ def _positions_digest(path: Path) -> str | None:
         positions = read_positions(path)
     except InputError:  # Most models need no coordinates, so bad ones do not stop a study.
         return None
-    return positions and hashlib.sha256(positions.xy.tobytes()).hexdigest()
+    return hashlib.sha256(positions.xy.tobytes()).hexdigest() if positions else None
