@@ -82,7 +82,7 @@ def build_study(root):
     """A folder that holds its own slides and features, and records them as ``run`` does."""
     outcomes = write_inputs(root)
     outcomes.to_csv(root / "outcomes.csv", index=False)
-    folds = write_folds(root / "folds.csv", [10, 2, -1])
+    folds = write_folds(root / "folds.csv", [10, 2, 0])
     options = {"models": "mhattnsurv,avgpool", "heads": 4, "covariates": "age", "folds": folds}
     cross_validate(root / "features", outcomes, root, **options)
     manifest = json.loads((root / "manifest.json").read_bytes())

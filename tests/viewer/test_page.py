@@ -106,7 +106,7 @@ def on_page(page, box):
     return view["x"] + (box[0] + box[2]) / 2, view["y"] + (box[1] + box[3]) / 2
 
 
-@pytest.mark.parametrize("density", [1, 2])
+@pytest.mark.parametrize("density", [1, pytest.param(2, marks=pytest.mark.slow)])
 def test_a_pathologists_round_through_a_tunnel(browser, ask, tmp_path, density):
     with (
         tunnel(str(ask.client.base_url)) as url,
@@ -214,6 +214,21 @@ def test_what_is_missing_is_said_and_nothing_of_the_last_patient_stays(browser, 
         expect(page.locator("#curve")).to_be_visible()
         assert np.ptp(picture(page), axis=2).max() < 10
         page.screenshot(path=tmp_path / "missing.png")
+
+
+def test_a_slide_that_changes_on_view_and_a_server_that_stops_are_said(browser, copy):
+    with browser.new_context() as context:
+        page = context.new_page()
+        with open_viewer(copy, browser=False) as viewer:
+            page.goto(viewer.url)
+            pick(page, "hot")
+            expect(page.locator("#legend")).to_be_visible()
+            page.wait_for_function(SETTLED)
+            (copy / "slides" / "hot.mrxs").write_bytes(b"another slide")
+            page.locator("#raising button").first.click()
+            expect(page.locator("#notes")).to_contain_text("not the slide that the study used")
+        page.get_by_role("button", name="Attention").click()
+        expect(page.locator("#notes")).to_contain_text("does not answer")
 
 
 def test_another_page_gets_nothing_even_with_the_address(browser, ask):

@@ -59,7 +59,8 @@ def _digests(path: Path, seen: Stamp) -> tuple[str, str | None]:
     for rows in read_slices(path):
         features.update(rows.data)
     positions = read_positions(path)
-    return features.hexdigest(), positions and hashlib.sha256(positions.xy.tobytes()).hexdigest()
+    places = hashlib.sha256(positions.xy.tobytes()).hexdigest() if positions else None
+    return features.hexdigest(), places
 
 
 def same_image(slide_id: str, candidates: Sequence[Path], wanted: str | None) -> Path:

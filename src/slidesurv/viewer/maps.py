@@ -92,8 +92,7 @@ def _card(study: ViewedStudy, model: int, patient: int) -> ModelCard:
     horizons = card.calibration.horizons
     given = card.calibration.survival(np.array([row["risk"]]), [each.time for each in horizons])
     recorded = np.array([row.get(each.column) for each in horizons], float)
-    same = np.allclose(given, recorded, rtol=1e-5, atol=1e-7, equal_nan=True)
-    if not same or card.made_from != study.fingerprint:
+    if not np.allclose(given, recorded, rtol=1e-5, atol=1e-7, equal_nan=True):
         raise InputError(
             f"The model {path} is not the one that gave this patient's row of predictions.csv.\n"
             "Put the old files back, or run the study again."

@@ -18,6 +18,7 @@ from slidesurv.errors import InputError
 from slidesurv.features.bags import describe_bag
 from slidesurv.slides.opening import open_slide
 from slidesurv.slides.scale import choose_scale
+from slidesurv.stats.arrays import Floats
 from slidesurv.viewer.cancelling import require_listener
 from slidesurv.viewer.identity import feature_place, same_features, same_image, stamp
 from slidesurv.viewer.server import NotFoundError
@@ -50,7 +51,7 @@ class Scene:
             patches = {"box": [*corners.min(0), *(corners.max(0) + size)], "size": size}
         return {"image": image, "patches": patches, "mpp": self.mpp, "notes": self.notes}
 
-    def places(self) -> tuple[Any, tuple[float, float]]:
+    def places(self) -> tuple[Floats, tuple[float, float]]:
         """The patches' top-left corners ``[n, 2]``, and their width and height."""
         if not self.patches or self.patches.xy is None or not self.patches.patch_size:
             raise NotFoundError
@@ -97,7 +98,7 @@ def _open(
     with suppress(InputError):  # The patient's maps say what is wrong with it.
         features = same_features(slide, study)
         stated = dict(describe_bag(features).attributes)
-    wanted = slide.image_fingerprint or stated.get("source_fingerprint")
+    wanted = slide.image_fingerprint
     try:
         distinct = list({path.resolve(): path for path in images}.values())
         tiles = Tiles(open_slide(same_image(slide.slide_id, distinct, wanted)))
@@ -121,7 +122,7 @@ def _open(
 def _placed(slide_id: str, features: Path | None, tiles: Tiles | None) -> Scene:
     mpp = None
     with suppress(InputError):
-        mpp = tiles and choose_scale(slide_id, tiles.slide.recorded_scale).mpp_x
+        mpp = choose_scale(slide_id, tiles.slide.recorded_scale).mpp_x if tiles else None
     if features is None:
         return Scene(tiles, None, mpp, ())
     [patches] = place_patches({slide_id: features}, {slide_id: mpp} if mpp else {})

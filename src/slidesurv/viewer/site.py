@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import ArrayLike
+from numpy.typing import ArrayLike, NDArray
 
 from slidesurv.errors import InputError
 from slidesurv.report.wording import clock, competing_deaths, endpoint_name
@@ -100,7 +100,7 @@ class StudySite:
         except InputError as error:
             return _json({"problem": str(error)})
 
-    def _values(self, model: int, patient: int, slide: int) -> Any:
+    def _values(self, model: int, patient: int, slide: int) -> NDArray[np.float32]:
         values = self._maps.of(*self._pair(model, patient)).values.get(slide)
         if values is None:
             raise NotFoundError

@@ -52,8 +52,6 @@ class ViewedStudy:
     #: For each patient, the places of their slides in ``slides``.
     slides_of: tuple[tuple[int, ...], ...]
     models: tuple[CrossValidated, ...]
-    #: What the card of each of its models says it was made from.
-    fingerprint: str
     #: The patches that were sampled to score a patient, if not all.
     test_patches: int | None
 
@@ -92,25 +90,28 @@ def _read(folder: Path, manifest: Mapping[str, Any]) -> ViewedStudy:
                 slide_id,
                 entry["features"] and folder / entry["features"],
                 entry["features_sha256"],
-                entry.get("positions_sha256"),
+                entry["positions_sha256"],
                 entry["image"] and folder / entry["image"],
-                entry.get("image_fingerprint"),
+                entry["image_fingerprint"],
             )
         )
 
     # With covariates, the folds' files hold the combined model.
     suffix = WITH_CLINICAL if settings["covariates"] else ""
     names = [name for name in table["model"].unique() if name.endswith(suffix)]
-    models = [
-        CrossValidated(
-            model_name(name) + (f", repeat {repeat}" if table["repeat"].nunique() > 1 else ""),
-            _with_files(rows, folder, name.removesuffix(suffix), repeat)
-            .set_index("patient_id", verify_integrity=True)
-            .loc[list(slides_of)],
-        )
-        for name in names
-        for repeat, rows in table[table["model"] == name].groupby("repeat")
-    ]
+    models = []
+    for name in names:
+        for repeat, rows in table[table["model"] == name].groupby("repeat"):
+            paths = {
+                patient: folder / fold_model(name.removesuffix(suffix), partition)
+                for partition, patients in manifest["held_out"].items()
+                if partition.startswith(f"repeat{repeat}-")
+                for patient in patients
+            }
+            label = f", repeat {repeat}" if table["repeat"].nunique() > 1 else ""
+            rows = rows.set_index("patient_id", verify_integrity=True).loc[list(slides_of)]
+            rows["file"] = [paths[patient] for patient in slides_of]
+            models.append(CrossValidated(model_name(name) + label, rows))
     first = models[0].predictions
     cohort = Cohort(
         tuple(slides_of),
@@ -130,7 +131,6 @@ def _read(folder: Path, manifest: Mapping[str, Any]) -> ViewedStudy:
         tuple(slides),
         tuple(map(tuple, slides_of.values())),
         tuple(models),
-        files.digest([settings, manifest["fingerprints"]]),
         None if settings["test_patches"] == "all" else settings["test_patches"],
     )
 
@@ -141,14 +141,3 @@ def _unit_and_endpoint(model_files: Iterable[Path]) -> tuple[TimeUnit | None, st
             card = read_card(path)
             return card.time_unit, card.endpoint
     return None, None
-
-
-def _with_files(rows: pd.DataFrame, folder: Path, method: str, repeat: object) -> pd.DataFrame:
-    """A file is numbered by its fold's place in order: as numbers if all are, or else as text."""
-    numbered = rows["fold"].str.fullmatch(r"-?\d{1,9}").all()
-    folds = sorted(set(rows["fold"]), key=int if numbered else str)
-    paths = {
-        f: folder / fold_model(method, f"repeat{repeat}-fold{place}")
-        for place, f in enumerate(folds, 1)
-    }
-    return rows.assign(file=rows["fold"].map(paths))

@@ -6,6 +6,8 @@ import { placePatch, showGallery, showLegend, showPatch } from "./readouts.js";
 import { Stage } from "./stage.js";
 import { ATTENTION, byId, element, headName, press, signed } from "./text.js";
 
+const NO_PYRAMID = "This slide has no pyramid, so its first overview takes a while.";
+
 const chosen = { model: 0, patient: null, slide: null, measure: 0, head: 0 };
 /** Of the chosen patient: the maps' summary, and each slide's description. */
 let maps = null;
@@ -220,8 +222,7 @@ const study = await replacing("study", (get) => get("study"));
 const list = new PatientList(study, choosePatient);
 const stage = new Stage({
   onHover: hover,
-  onLoading: (loading) =>
-    wait("slide", loading && staged?.image?.slow ? "This slide has no pyramid, so its first overview takes a while." : ""),
+  onLoading: (loading) => wait("slide", loading && staged?.image?.slow ? NO_PYRAMID : ""),
   // An image does not say why it failed, and the same address as text does.
   onTileError: (address) => replacing("tile", (get) => get(address)),
 });

@@ -33,6 +33,6 @@ export const headName = (head) => (head ? `head ${head}` : "all heads");
 export const MEASURES = [
   { name: "Contribution", format: small, ends: ["lowers risk", "raises risk"] },
   { name: "Attention", format: times, ends: ["ignored", "uniform", "attended"] },
-  { name: "Patch risk", format: signed, ends: ["lower risk", "higher risk"] },
+  { name: "Patch risk", format: small, ends: ["lower risk", "higher risk"] },
 ];
 export const ATTENTION = 1;
