@@ -4,26 +4,25 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
+from safetensors.torch import load_file, save_file
 
 from slidesurv.encoders import encoder as encoder_module
 from slidesurv.encoders.encoder import load_encoder
 from slidesurv.encoders.presets import EncoderSpec, find_preset
 from slidesurv.errors import InputError
-from tests.encoders.weight_files import random_network, real_resnet18
+from slidesurv.features.choice import choose_features
+from slidesurv.settings import Settings
+from tests.encoders.weight_files import (
+    patches,
+    random_network,
+    real_resnet18,
+    relative_error,
+    timm_folder,
+    transformers_folder,
+)
 from tests.features.plain_pipeline import centred_cosine, normalise, plain_resnet18
 
 RESNET18 = find_preset("resnet18")
-
-
-def patches(n):
-    """Blotches in colours of their own, so that no two have nearly the same features."""
-    rng = np.random.default_rng(0)
-    coarse = rng.random((n, 28, 28, 3)) * rng.uniform(30, 255, (n, 1, 1, 3))
-    return coarse.astype(np.uint8).repeat(8, axis=1).repeat(8, axis=2)
-
-
-def relative_error(found, expected):
-    return np.linalg.norm(found - np.asarray(expected)) / np.linalg.norm(expected)
 
 
 @pytest.fixture(scope="module")
@@ -51,14 +50,6 @@ def test_resnet50_is_timms_third_stage_averaged(tmp_path):
     assert relative_error(encoder([patches(3)]), third.mean((2, 3))) < 1e-4
 
 
-def test_a_transformer_gives_its_class_token(tmp_path):
-    preset = find_preset("dinov2-small")
-    preset = replace(preset, arguments={**preset.arguments, "depth": 1, "init_values": 1.0})
-    model = random_network(tmp_path / "w", preset.architecture, **preset.arguments)
-    encoder = load_encoder(EncoderSpec(preset, tmp_path / "w", "imagenet"), "cpu", "fp32")
-    assert relative_error(encoder([patches(2)]), model(normalise(patches(2)))) < 1e-4
-
-
 def test_auto_is_bf16_where_that_is_native_and_stays_right(monkeypatch):
     monkeypatch.setattr(encoder_module, "cpu_has_bf16", lambda: True)
     encoder = load_encoder(EncoderSpec(RESNET18, real_resnet18(), "imagenet"), "cpu", "auto")
@@ -68,6 +59,49 @@ def test_auto_is_bf16_where_that_is_native_and_stays_right(monkeypatch):
     assert (encoder.precision, features.dtype) == ("bf16", np.float32)
     assert centred_cosine(features, expected) > 0.998
     assert relative_error(features, expected) > 1e-4
+
+
+@pytest.fixture(params=["timm", "transformers"])
+def small_vit(request, tmp_path):
+    if request.param == "timm":
+        timm_folder(tmp_path, "test_vit", img_size=64, depth=2)
+    else:
+        transformers_folder(tmp_path)
+    return choose_features(Settings(encoder=tmp_path))[0]
+
+
+@pytest.mark.parametrize(
+    ("device", "precision"),
+    [("cpu", "bf16"), pytest.param("cuda:0", "fp16", marks=pytest.mark.cuda)],
+)
+def test_a_transformer_takes_half_precision_and_stays_right(
+    small_vit, monkeypatch, device, precision
+):
+    monkeypatch.setattr(encoder_module, "cpu_has_bf16", lambda: True)
+    pixels = patches(8, 64)
+    expected = load_encoder(small_vit, "cpu", "fp32")([pixels])
+    encoder = load_encoder(small_vit, device, "auto")
+
+    with ThreadPoolExecutor(4) as pool:
+        found = np.concatenate(list(pool.map(encoder, [[part] for part in np.split(pixels, 4)])))
+
+    assert (encoder.precision, found.dtype) == (precision, np.float32)
+    assert centred_cosine(found, expected) > 0.999
+    assert relative_error(found, expected) > 1e-5
+
+
+@pytest.mark.parametrize(
+    ("architecture", "bias"), [("test_vit", "patch_embed.proj.bias"), ("resnet18", "bn1.bias")]
+)
+def test_auto_is_fp32_for_weights_that_half_precision_would_spoil(
+    tmp_path, monkeypatch, architecture, bias
+):
+    monkeypatch.setattr(encoder_module, "cpu_has_bf16", lambda: True)
+    timm_folder(tmp_path / "m", architecture, **{"img_size": 64} if "vit" in architecture else {})
+    state = load_file(tmp_path / "m/model.safetensors")
+    save_file(state | {bias: state[bias] + 500}, tmp_path / "swamped")
+    settings = Settings(encoder=tmp_path / "m", encoder_weights=tmp_path / "swamped")
+    assert load_encoder(choose_features(settings)[0], "cpu", "auto").precision == "fp32"
 
 
 @pytest.mark.parametrize(

@@ -1,13 +1,13 @@
+import json
 import os
-import subprocess
-import sys
-import threading
-from http.server import BaseHTTPRequestHandler, HTTPServer
+from unittest.mock import Mock
 
 import pytest
 import torch
+from huggingface_hub import constants
 from safetensors.torch import save_file
 
+from slidesurv.encoders import weights
 from slidesurv.encoders.presets import find_preset
 from slidesurv.encoders.weights import locate_weights, weights_sha256
 from slidesurv.errors import InputError
@@ -49,37 +49,33 @@ def test_a_missing_file_is_named(tmp_path):
         locate_weights(find_preset("resnet18"), tmp_path / "gone")
 
 
-def test_a_failed_download_says_what_to_do_and_a_cached_copy_needs_no_request(tmp_path):
-    requests = []
+def test_large_weights_are_hashed_once_until_they_change(tmp_path, monkeypatch):
+    monkeypatch.setattr(constants, "HF_ASSETS_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr(weights, "_REMEMBERED_BYTES", 0)
+    monkeypatch.setattr(weights, "read_tensors", reading := Mock(wraps=weights.read_tensors))
+    save_file(STATE, path := tmp_path / "w")
+    first, before = weights_sha256(path), path.stat()
+    assert (weights_sha256(path), reading.call_count) == (first, 1)
 
-    class Refusing(BaseHTTPRequestHandler):
-        def do_HEAD(self):
-            requests.append(self.path)
-            self.send_error(403)
+    save_file(STATE | {"bn.bias": torch.zeros(2)}, tmp_path / "new")
+    os.utime(tmp_path / "new", ns=(before.st_atime_ns, before.st_mtime_ns))
+    (tmp_path / "new").replace(path)
+    assert weights_sha256(path) != first
 
-        do_GET = do_HEAD
 
-    def locate():
-        code = (
-            "from slidesurv.encoders import presets, weights\n"
-            "print(weights.locate_weights(presets.find_preset('resnet18'), None))"
-        )
-        kept = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{server.server_port}", "HF_HOME": str(tmp_path)}
-        env = kept | hub | {"no_proxy": "127.0.0.1"}
-        return subprocess.run([sys.executable, "-c", code], env=env, capture_output=True, text=True)
+def test_shards_and_a_model_file_hold_the_same_weights_as_one_file(tmp_path):
+    state = STATE | {"scale": torch.tensor(2.0), "head.norm.weight": torch.ones(1)}
+    save_file(state, tmp_path / "whole")
+    embedded = {weights.EMBEDDED + name: tensor for name, tensor in state.items()}
+    save_file(embedded | {"member": torch.ones(1)}, tmp_path / "model")
+    for name, tensor in state.items():
+        save_file({name: tensor}, tmp_path / name)
+    index = {"weight_map": {name: name for name in state}}
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps(index))
 
-    with HTTPServer(("127.0.0.1", 0), Refusing) as server:
-        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
-        assert "pass that as --encoder-weights FOLDER" in locate().stderr
-        assert set(requests) == {"/timm/resnet18.tv_in1k/resolve/main/model.safetensors"}
-
-        requests.clear()
-        cache, revision = tmp_path / "hub/models--timm--resnet18.tv_in1k", "a" * 40
-        cached = cache / "snapshots" / revision / "model.safetensors"
-        for path in (cached, cache / "refs/main"):
-            path.parent.mkdir(parents=True, exist_ok=True)
-            path.write_text(revision)
-        assert locate().stdout.strip() == str(cached)
-        assert requests == []
-        server.shutdown()
+    for path in locate_weights(find_preset("resnet18"), tmp_path), tmp_path / "model":
+        assert weights_sha256(path) == weights_sha256(tmp_path / "whole")
+        torch.testing.assert_close(weights.map_tensors(path), state)
+    (tmp_path / "scale").unlink()
+    with pytest.raises(InputError, match="lacks scale, a part of the weights"):
+        locate_weights(find_preset("resnet18"), tmp_path)

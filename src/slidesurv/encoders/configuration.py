@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from slidesurv.encoders import hub
-from slidesurv.encoders.colours import normalisation_of
+from slidesurv.encoders.colours import NORMALISATIONS, normalisation_of
 from slidesurv.encoders.presets import PRESETS, EncoderSpec, Preset, find_preset, without_scheme
 from slidesurv.encoders.weights import locate_weights
 from slidesurv.errors import InputError
@@ -29,6 +29,7 @@ _PLAIN_RESNETS = {
     "resnet101": (3, 4, 23, 3),
     "resnet152": (3, 8, 36, 3),
 }
+_SIGNS_OF_VISION = {"image_size", "num_channels", "vision_config", "auto_map"}
 #: Keys that differ between two copies of one network.
 _INCIDENTAL = re.compile(r"_.*|id2label|label2id|architectures|transformers_version|(torch_)?dtype")
 
@@ -134,15 +135,16 @@ def _configured(name: str, repository: str, local: Path | None, library: str = "
     try:
         if found == "timm":
             return _of_timm(name, repository, config)
-        if not library and not {"image_size", "num_channels", "vision_config", "auto_map"} & {
-            *config
-        }:
+        if not library and _SIGNS_OF_VISION.isdisjoint(config):
             raise InputError(
                 f"--encoder {name}: is a {config['model_type']} model, which takes no images.\n"
                 "Choose a vision model; `slidesurv encoders` lists the presets."
             )
-        path = None if library else hub.find_file(source, [_PROCESSOR])
-        return _of_transformers(name, repository, config, hub.read_json(path) if path else {})
+        path = None if library else hub.find_file(source, [_PROCESSOR, "processor_config.json"])
+        processor = hub.read_json(path) if path else {}
+        return _of_transformers(
+            name, repository, config, processor.get("image_processor", processor)
+        )
     except (LookupError, TypeError, ValueError, AttributeError) as error:
         raise InputError(
             f"{source}: its configuration cannot be understood ({error!r}).\n"
@@ -158,7 +160,8 @@ def _of_timm(name: str, repository: str, config: Mapping[str, Any]) -> Preset:
         arguments.setdefault("img_size", side)
     architecture = config["architecture"].partition(".")[0]
     blocks = () if arguments or side % 32 else _PLAIN_RESNETS.get(architecture, ())
-    normalisation = _normalisation(stated.get("mean"), stated.get("std"))
+    mean, std = NORMALISATIONS["imagenet"]  # timm's own default.
+    normalisation = normalisation_of((stated.get("mean", mean), stated.get("std", std)))
     return Preset(
         name,
         repository,
@@ -182,16 +185,6 @@ def _of_transformers(
     # The network's input is the crop, where there is one. The patch is cut at that size.
     crop = processor.get("crop_size") if processor.get("do_center_crop", True) else None
     size = crop or processor.get("size") or config.get("vision_config", config).get("image_size")
-    mean, std = processor.get("image_mean"), processor.get("image_std")
-    if processor.get("do_normalize") is False:
-        mean, std = 0, 1
-    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
-    if (
-        processor.get("rescale_offset")
-        or processor.get("do_flip_channel_order")
-        or processor.get("include_top")
-    ):
-        raise ValueError("it prepares images by more than a mean and a spread")
     return Preset(
         name,
         repository,
@@ -200,7 +193,7 @@ def _of_transformers(
         DEFAULT_MPP,
         "own",
         arguments,
-        normalisation=_normalisation(mean, std, 255 * factor),
+        normalisation=_processors_normalisation(name, processor),
         patch_px=_side(size or 224),
         library="transformers",
     )
@@ -216,12 +209,23 @@ def _side(size: Any) -> int:
     return side
 
 
-def _normalisation(mean: Any, std: Any, white: float = 1.0) -> str:
-    """Empty if it is not stated."""
+def _processors_normalisation(name: str, processor: Mapping[str, Any]) -> str:
+    """All that an image processor does to colours, as one mean and spread. Empty if not stated."""
+    if processor.get("do_flip_channel_order"):
+        raise InputError(
+            f"--encoder {name}: wants its colours as BGR, which slidesurv does not give.\n"
+            "Use timm's copy of the model, or choose another --encoder."
+        )
+    mean, std = processor.get("image_mean"), processor.get("image_std")
+    if not processor.get("do_normalize", True):
+        mean, std = 0, 1
     if mean is None or std is None:
         return ""
-    mean, std = (np.broadcast_to(each, 3) / white for each in (mean, std))
-    return normalisation_of((mean, std))
+    factor = processor.get("rescale_factor", 1 / 255) if processor.get("do_rescale", True) else 1
+    # EfficientNet's processor may also subtract 1, and divide by the spread twice.
+    mean = np.broadcast_to(mean, 3) + bool(processor.get("rescale_offset"))
+    std = np.broadcast_to(std, 3) ** (2 if processor.get("include_top") else 1)
+    return normalisation_of((mean / (255 * factor), std / (255 * factor)))
 
 
 def _no_config(source: str) -> InputError:

@@ -10,9 +10,9 @@ from torch import Tensor
 
 from slidesurv.encoders.devices import cpu_has_bf16
 from slidesurv.encoders.plain import PlainEncoder, blaming_weights
-from slidesurv.encoders.presets import EncoderSpec
+from slidesurv.encoders.presets import EncoderSpec, find_preset
 from slidesurv.encoders.resnet import ResNet
-from slidesurv.encoders.trial import keeps_features, trial_patches
+from slidesurv.encoders.trial import fastest_precision
 from slidesurv.encoders.weights import read_tensors
 from slidesurv.errors import InputError
 
@@ -28,7 +28,6 @@ _CPU_BATCHES = (2, 2, 4, 12, 24)
 _GPU_BATCHES = (256,) * 5
 # cuDNN plans anew for each shape, so a slide's last batch is padded to a multiple of this.
 _GPU_BATCH_STEP = 64
-_TRIAL_PATCHES = 4
 
 
 def load_encoder(spec: EncoderSpec, device: str, precision: str) -> "Encoder":
@@ -44,6 +43,10 @@ def load_encoder(spec: EncoderSpec, device: str, precision: str) -> "Encoder":
     return Encoder(spec, device, precision)
 
 
+def _batches(device: torch.device) -> tuple[int, ...]:
+    return _CPU_BATCHES if device.type == "cpu" else _GPU_BATCHES
+
+
 def _fastest_first(device: torch.device) -> tuple[str, ...]:
     if device.type == "cuda":  # Some networks overflow float16.
         return "fp16", *["bf16"] * torch.cuda.is_bf16_supported(False), "fp32"
@@ -57,16 +60,12 @@ class Encoder:
         preset = spec.preset
         self.device = torch.device(device)
         self._preset = preset
-        batches = _CPU_BATCHES if device == "cpu" else _GPU_BATCHES
         #: The best number of patches for one call.
-        self.batch = batches[len(preset.resnet_blocks) or 2]
+        self.batch = _batches(self.device)[len(preset.resnet_blocks) or 2]
         precisions = _fastest_first(self.device) if precision == "auto" else (precision,)
+        build = _resnet if preset.resnet_blocks else _library_network
         with blaming_weights(spec):
-            if preset.resnet_blocks:
-                self.precision = precisions[0]
-                self._network = _resnet(spec, batches, self.device, PRECISIONS[self.precision])
-            else:
-                self._network, self.precision = _library_network(spec, self.device, precisions)
+            self._network, self.precision = build(spec, self.device, precisions)
             glass = torch.full((1, preset.patch_px, preset.patch_px, 3), 255, device=device)
             trial = self._encode(glass.byte())
             if trial.shape[1] != preset.width:
@@ -147,35 +146,38 @@ def _normaliser(spec: EncoderSpec, device: torch.device) -> Network:
 
 
 def _resnet(
-    spec: EncoderSpec, batches: tuple[int, ...], device: torch.device, dtype: torch.dtype
-) -> Network:
+    spec: EncoderSpec, device: torch.device, precisions: Sequence[str]
+) -> tuple[Network, str]:
     tensors = {name: torch.tensor(t, device=device) for name, t in read_tensors(spec.weights)}
     blocks, side = spec.preset.resnet_blocks, spec.preset.patch_px
-    maps = ResNet(
-        tensors, blocks, _normaliser(spec, device), side=side, batches=batches, dtype=dtype
-    )
-    return lambda pixels: maps(pixels).mean((2, 3), dtype=torch.float32)
+    normalise, batches = _normaliser(spec, device), _batches(device)
+
+    def build(precision: str) -> Network:
+        maps = ResNet(
+            tensors, blocks, normalise, side=side, batches=batches, dtype=PRECISIONS[precision]
+        )
+        return lambda pixels: maps(pixels).mean((2, 3), dtype=torch.float32)
+
+    if find_preset(spec.preset.name):  # These are known to be well within the bound.
+        precisions = precisions[:1]
+    chosen = fastest_precision(lambda pixels, p: build(p)(pixels), precisions, side, device)
+    return build(chosen), chosen
 
 
 def _library_network(
     spec: EncoderSpec, device: torch.device, precisions: Sequence[str]
 ) -> tuple[Network, str]:
-    """In the first of some precisions that keeps its features, or else in the last."""
     plain, normalise = PlainEncoder(spec).to(device), _normaliser(spec, device)
 
-    def run(x: Tensor, precision: str) -> Tensor:
+    def run(pixels: Tensor, precision: str) -> Tensor:
         if precision == "fp32":
-            return plain(x)
-        with torch.autocast(device.type, PRECISIONS[precision]):
-            return plain(x)
+            return plain(normalise(pixels))
+        with torch.autocast(device.type, PRECISIONS[precision], cache_enabled=False):
+            return plain(normalise(pixels))
 
-    *faster, chosen = precisions
-    if faster:
-        patches = trial_patches(spec, _TRIAL_PATCHES).to(device)
-        exact = plain(patches)
-        chosen = next((p for p in faster if keeps_features(run(patches, p), exact)), chosen)
+    chosen = fastest_precision(run, precisions, spec.preset.patch_px, device)
     # Autocast would do this on every call. Norms and the residual stream stay in float32.
     for layer in plain.modules():
         if type(layer) in (torch.nn.Linear, torch.nn.Conv2d):
             layer.to(PRECISIONS[chosen])
-    return lambda pixels: run(normalise(pixels), chosen).contiguous(), chosen
+    return lambda pixels: run(pixels, chosen).contiguous(), chosen

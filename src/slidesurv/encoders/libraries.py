@@ -9,6 +9,7 @@ import sys
 import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from functools import partial
 from typing import Any
 
 import torch
@@ -44,8 +45,13 @@ def _timm_network(spec: EncoderSpec) -> nn.Module:
         raise _reaches_out(preset, first_few(loaders))
     classes = {"SwiGLUPacked": timm.layers.SwiGLUPacked, "SiLU": nn.SiLU}
     arguments = {name: classes.get(str(value), value) for name, value in preset.arguments.items()}
-    with hub.offline(), _without_parameters():
-        model: Any = timm.create_model(preset.architecture, **arguments | {"num_classes": 0})
+    create = partial(timm.create_model, preset.architecture, **arguments | {"num_classes": 0})
+    with hub.offline():
+        with _without_parameters():
+            model: Any = create()
+        # Tables that no file holds, such as Swin's masks, are only sure to be right in a real one.
+        if dict(model.named_buffers()).keys() - model.state_dict().keys():
+            model = create()
     heads = model.pretrained_cfg.get("classifier") or ()
     unused = [heads] if isinstance(heads, str) else list(heads)
     if len(preset.resnet_blocks) == 3:
@@ -83,7 +89,7 @@ def _misfits(state: Mapping[str, Tensor], wanted: Mapping[str, Tensor]) -> list[
 
 @contextmanager
 def _without_parameters() -> Iterator[None]:
-    """Modules get no random weights, which take gigabytes and seconds. Buffers are computed."""
+    """Modules get no random weights, which take gigabytes and seconds."""
     builder = threading.get_ident()
 
     def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
@@ -97,12 +103,14 @@ def _without_parameters() -> Iterator[None]:
 
 def _transformers_network(spec: EncoderSpec) -> nn.Module:
     hub.disable_telemetry()
+    preset = spec.preset
+    arguments = _harmless(preset, {**preset.arguments, "model_type": preset.architecture})
     with _quiet():
         config_class, model_class = _classes(spec)
         with hub.offline():
             model, report = model_class.from_pretrained(
                 None,
-                config=config_class.from_dict(_harmless(spec.preset, spec.preset.arguments)),
+                config=config_class.from_dict(arguments),
                 state_dict=map_tensors(spec.weights),
                 dtype=torch.float32,
                 use_kernels=False,

@@ -132,7 +132,7 @@ PRESETS = (
     Preset(
         "prov-gigapath", "prov-gigapath/prov-gigapath", "vit_giant_patch14_dinov2",
         1536, 0.5, "cls", _DINO | {"patch_size": 16}, patch_px=256, crop_px=224,
-        weights_file=_PICKLED, licence="Apache-2.0, research", gated=True, tcga=False,
+        weights_file=_PICKLED, licence="Apache-2.0, with conditions", gated=True, tcga=False,
         aliases=("gigapath",),
     ),
     Preset(
@@ -141,7 +141,7 @@ PRESETS = (
     ),
     Preset(
         "phikon-v2", "owkin/phikon-v2", "", 1024, 0.5, "cls", library="transformers",
-        licence="Owkin non-commercial", tcga=True,
+        licence="Owkin non-commercial", tcga=True, aliases=("phikon2",),
     ),
     Preset(
         "midnight", "kaiko-ai/midnight", "", 3072, 0.5, "cls+mean", library="transformers",

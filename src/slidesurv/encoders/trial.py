@@ -1,5 +1,6 @@
 """What is learnt by trying a network on a few made-up patches."""
 
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 import torch
@@ -9,23 +10,39 @@ from torch.nn import functional
 from slidesurv.encoders.plain import PlainEncoder, blaming_weights
 from slidesurv.encoders.presets import EncoderSpec, Pooling, Preset
 
-_EOSIN, _HAEMATOXYLIN = (0.92, 0.70, 0.82), (0.35, 0.20, 0.55)
+_EOSIN, _HAEMATOXYLIN = (235, 180, 210), (90, 50, 140)
+_TRIAL_PATCHES = 4
 #: The least mean centred cosine between features and those of plain float32.
-LEAST_COSINE = 0.995
+_LEAST_COSINE = 0.995
 
 
-def trial_patches(spec: EncoderSpec, n: int) -> Tensor:
-    """Normalised blotches of one stain, as alike as the patches of one slide."""
-    noise = torch.rand(n, 1, 40, 40, generator=torch.Generator().manual_seed(0))
-    nuclei = functional.interpolate(noise, spec.preset.patch_px, mode="bicubic").clamp(0, 1) ** 3
-    pink, purple, mean, std = torch.tensor([_EOSIN, _HAEMATOXYLIN, *spec.colours])[..., None, None]
-    return (pink + nuclei * (purple - pink) - mean) / std
+@torch.no_grad()
+def fastest_precision(
+    run: Callable[[Tensor, str], Tensor], precisions: Sequence[str], side: int, device: torch.device
+) -> str:
+    """The first precision in which ``run(pixels, precision)`` gives what it does in the last.
 
-
-def keeps_features(features: Tensor, exact: Tensor) -> bool:
+    The patches are more alike than a slide's, which makes this stricter than real tissue would.
+    """
+    *faster, safe = precisions
+    if not faster:
+        return safe
+    pixels = _blotches(_TRIAL_PATCHES, side).to(device)
+    exact = run(pixels, safe)
     centre = exact.mean(0)
-    cosines = functional.cosine_similarity(features - centre, exact - centre, eps=1e-20)
-    return bool(cosines.mean() >= LEAST_COSINE)
+    for precision in faster:
+        found = run(pixels, precision) - centre
+        if functional.cosine_similarity(found, exact - centre, eps=1e-20).mean() >= _LEAST_COSINE:
+            return precision
+    return safe
+
+
+def _blotches(n: int, side: int) -> Tensor:
+    """RGB bytes ``[n, side, side, 3]`` in the colours of H&E."""
+    noise = torch.rand(n, 1, 40, 40, generator=torch.Generator().manual_seed(0))
+    nuclei = functional.interpolate(noise, side, mode="bicubic").clamp(0, 1) ** 3
+    pink, purple = torch.tensor([_EOSIN, _HAEMATOXYLIN])
+    return (pink + nuclei[:, 0, ..., None] * (purple - pink)).byte()
 
 
 @torch.no_grad()
@@ -35,7 +52,7 @@ def with_pooling_and_width(spec: EncoderSpec) -> Preset:
     Its own goes by the plain name, where it is just one of those two.
     """
     network = PlainEncoder(spec)
-    patch = trial_patches(spec, 1)
+    patch = _blotches(1, spec.preset.patch_px).permute(0, 3, 1, 2) / 255
     pooling: Pooling = "cls" if network.has_class_token else "mean"
     with blaming_weights(spec):
         own = network.pooled(patch, "own")
