@@ -361,6 +361,7 @@ def test_the_command_makes_a_page_that_loads_every_picture_offline(model, tmp_pa
     assert all(url.startswith(("file:", "data:")) for url in asked)
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("in_process", "no_drawing")
 def test_a_real_slide_is_extracted_once_and_its_model_needs_no_network(data, bags, quick, tmp_path):
     slide = data / "slides" / "cmu_small_region.svs"

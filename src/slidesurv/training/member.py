@@ -84,9 +84,10 @@ def score(
 def patch_terms(member: Member, bank: Bank, rows: Rows) -> Iterator[tuple[Tensor, Tensor]]:
     """The logits and values that ``score`` pools, for one bag's rows, a piece at a time."""
     device = member.mean.device
-    for features, neighbours, ignored in _pieces(
-        bank, [rows], _capacity(device), member.hops, device
-    ):
+    capacity = _capacity(device)
+    # A mapping of its own would take longer than the network does on a small bag.
+    pieces = _pieces(bank, [rows], capacity, member.hops, device, once=len(rows) > capacity)
+    for features, neighbours, ignored in pieces:
         logits, values = _pooling(member).patch_terms(member.scaled(features), neighbours)
         count = int((~ignored).sum())
         yield logits[..., :count], values[:, :count]
@@ -116,7 +117,7 @@ def _pooled_risks(
 
 
 def _pieces(
-    bank: Bank, bags: list[Rows], capacity: int, hops: int, device: torch.device
+    bank: Bank, bags: list[Rows], capacity: int, hops: int, device: torch.device, once: bool = True
 ) -> Iterator[tuple[Tensor, Tensor | None, Tensor]]:
     """Features, neighbours, and which patches are only padding or context."""
     for start in range(0, len(bags[0]), capacity):
@@ -127,7 +128,7 @@ def _pieces(
         rows = np.stack([np.resize(part, max(map(len, parts))) for part in parts])
         ignored = np.arange(rows.shape[1]) >= counts[:, None, None]
         yield (
-            bank.take(rows, device, once=True),
+            bank.take(rows, device, once=once),
             torch.from_numpy(subgraph(rows, bank.neighbours)).to(device) if hops else None,
             torch.from_numpy(ignored).to(device),
         )
