@@ -38,7 +38,8 @@ def test_the_paper_recipe_is_sections_4_1_to_4_3():
     ("options", "message"),
     [
         ({"repeat": 2}, 'Did you mean "repeats"'),
-        ({"encoder": "resnet18"}, 'cv has no option "encoder"'),
+        ({"port": 80}, 'cv has no option "port"'),
+        ({"encoder": "resnet18"}, "--encoder: cv reads no slides without --finetune"),
         ({"dropout": "0.5,1"}, "--dropout 1: .*less than 1"),
         ({"seed": "x", "heads": 0}, "(?s)--heads 0.*--seed x"),
         ({"patient_pattern": "("}, "--patient-pattern"),

@@ -39,6 +39,8 @@ class Group(StrEnum):
     FEATURES = "Features"
     ENCODING = "Running the encoder"
     TRAINING = "Training"
+    FINETUNING = "Fine-tuning the encoder"
+    MODEL_FILE = "The model file"
     SCORING = "Scoring"
     SPLITS = "Outer folds"
     MAPS = "Maps"
@@ -52,12 +54,13 @@ G = Group
 _COHORT = (G.GENERAL, G.TABLE, G.OUTCOMES, G.PATIENTS, G.COVARIATES)
 _EXTRACTION = (G.SCALE, G.FEATURES, G.ENCODING)
 _FITTING = (G.TRAINING, G.SCORING, G.COMPUTE)
+_HANDOVER = (G.FINETUNING, G.MODEL_FILE)
 COMMAND_GROUPS: dict[str, tuple[Group, ...]] = {
-    "run": (*_COHORT, *_EXTRACTION, G.SPLITS, *_FITTING),
+    "run": (*_COHORT, *_EXTRACTION, G.SPLITS, *_FITTING, *_HANDOVER),
     "check": (*_COHORT, G.SCALE),
     "extract": (G.GENERAL, *_EXTRACTION, G.COMPUTE),
-    "cv": (*_COHORT, G.SPLITS, *_FITTING),
-    "train": (*_COHORT, *_FITTING),
+    "cv": (*_COHORT, G.SPLITS, *_FITTING, G.FINETUNING, *_EXTRACTION),
+    "train": (*_COHORT, *_FITTING, *_HANDOVER, *_EXTRACTION),
     "predict": (G.GENERAL, G.TABLE, G.PATIENTS, G.SCALE, G.ENCODING, G.SCORING, G.COMPUTE),
     "explain": (G.GENERAL, G.TABLE, G.PATIENTS, G.SCALE, G.ENCODING, G.MAPS, G.COMPUTE),
     "view": (G.VIEWER,),
@@ -65,7 +68,16 @@ COMMAND_GROUPS: dict[str, tuple[Group, ...]] = {
     "ablate": (*_COHORT, G.SPLITS, *_FITTING),
     "compare": (G.GENERAL,),
     "tcga": (G.GENERAL, G.TCGA, *_EXTRACTION, G.COMPUTE),
-    "demo": (G.GENERAL, G.DEMO, G.COVARIATES, G.FEATURES, G.ENCODING, G.SPLITS, *_FITTING),
+    "demo": (
+        G.GENERAL,
+        G.DEMO,
+        G.COVARIATES,
+        G.FEATURES,
+        G.ENCODING,
+        G.SPLITS,
+        *_FITTING,
+        *_HANDOVER,
+    ),
 }
 
 RECIPES: dict[str, dict[str, Any]] = {
@@ -254,6 +266,17 @@ class Settings(BaseModel):
     risk_init: Literal["zero", "uniform"] = option(G.TRAINING, "zero", "First risk weights.")
     ties: Literal["efron", "breslow"] = option(G.TRAINING, "efron", "Tied times in the Cox loss.")
 
+    finetune: NonNegativeInt = option(
+        G.FINETUNING, 0, "Also train the encoder's last N blocks. It needs slides, and wants a GPU."
+    )
+    finetune_epochs: PositiveInt = option(G.FINETUNING, 3, "Passes over the training patients.")
+    finetune_patches: PositiveInt = option(G.FINETUNING, 16, "Patches per patient per step.")
+    finetune_rate: PositiveFloat = option(G.FINETUNING, 1e-5, "The blocks' first learning rate.")
+
+    embed_encoder: bool = option(
+        G.MODEL_FILE, False, "Put the encoder's weights in the model, to score slides offline."
+    )
+
     test_patches: PositiveInt | Literal["all"] = option(
         G.SCORING, "all", "Score a patient from this many sampled patches."
     )
@@ -360,13 +383,30 @@ def resolve(command: str, options: Mapping[str, Any]) -> Settings:
             "values would override much of the other.\nUse one or the other."
         )
     try:
-        return Settings(**{name: stored[name] for name in allowed if name in stored} | given)
+        settings = Settings(**{name: stored[name] for name in allowed if name in stored} | given)
     except ValidationError as error:
         # A union reports once for each of its members; the first says enough.
         problems = {str(problem["loc"][0]): problem for problem in reversed(error.errors())}
         raise InputError(
             *(f"{flag(name)} {bad['input']}: {bad['msg']}." for name, bad in problems.items())
         ) from None
+    if idle := [flag(name) for name in names_in(*_idle(command, settings)) if name in given]:
+        raise InputError(
+            f"{', '.join(idle)}: {command} reads no slides without --finetune, so this would "
+            "change nothing.\nLeave it out, or give it to slidesurv extract or slidesurv run."
+        )
+    return settings
+
+
+def groups_used(command: str, settings: Settings) -> list[Group]:
+    return [group for group in COMMAND_GROUPS[command] if group not in _idle(command, settings)]
+
+
+def _idle(command: str, settings: Settings) -> tuple[Group, ...]:
+    """``cv`` and ``train`` take the options of extraction for the sake of fine-tuning."""
+    if command not in ("cv", "train") or settings.finetune:
+        return ()
+    return (G.SCALE, G.FEATURES) if settings.embed_encoder else _EXTRACTION
 
 
 def _read_config(path: Path) -> dict[str, Any]:

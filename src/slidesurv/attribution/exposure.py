@@ -9,7 +9,10 @@ from slidesurv.validation.study import read_manifest
 
 @dataclass(frozen=True)
 class Exposure:
-    """Training slides, by the hash of their features, each with a model that held it out."""
+    """Training slides, by the hash of their features, each with a model that held it out.
+
+    A fine-tuned model's features are not the study's, so for it the hash is the slide's own.
+    """
 
     held_out_by: dict[str, Path | None]
 
@@ -52,4 +55,5 @@ def exposure_of(model_path: Path | None, card: ModelCard) -> Exposure:
         for fold, patients in reversed(folds.items())
         for patient in patients
     }
-    return Exposure({s["features_sha256"]: models.get(s["patient_id"]) for s in trained_on})
+    key = "image_fingerprint" if card.tuning else "features_sha256"
+    return Exposure({s[key]: models.get(s["patient_id"]) for s in trained_on})

@@ -80,8 +80,11 @@ def study_heads(
     summary: Summary,
     images: Mapping[str, Path],
 ) -> Heads | None:
-    """``folder`` holds the outer folds' models. None for a study without MHAttnSurv."""
-    if METHOD not in summary.models:
+    """``folder`` holds the outer folds' models. None for a study without MHAttnSurv.
+
+    It is None after fine-tuning too, since the bank's features are then not the models' own.
+    """
+    if METHOD not in summary.models or summary.results.settings.finetune:
         return None
     settings, bank = summary.results.settings, bench.data.bank
     limit = MOST_PATCHES

@@ -13,7 +13,6 @@ from slidesurv.attribution.parts import Parts, Splitter, averaged, sampled_atten
 from slidesurv.attribution.result import Attribution, SlidePatches
 from slidesurv.errors import InputError
 from slidesurv.features.bags import describe_bag, read_positions
-from slidesurv.features.definition import differences
 from slidesurv.training.bank import Bank, open_bank
 from slidesurv.training.model_file import SurvivalModel
 from slidesurv.training.sampling import scored_rows
@@ -43,7 +42,7 @@ def patient_bank(
     if unlike := [
         f"{feature_files[slide_id]}: these features are not the model's: {'; '.join(found)}."
         for slide_id, info in bags.items()
-        if (found := differences(info.definition, model.card.features))
+        if (found := model.card.misfits(info.definition))
     ]:
         raise InputError(*unlike)
     graphs = model.method.hops > 0

@@ -19,6 +19,9 @@ def _path(name: str, description: str) -> Any:
 
 Input = Annotated[Path, _path("INPUT", "A slide or feature file, or a folder of them.")]
 Features = Annotated[Path, _path("FEATURES", "A folder of feature files.")]
+Trainable = Annotated[
+    Path, _path("FEATURES", "A folder of feature files or, with --finetune, of slides.")
+]
 Outcomes = Annotated[Path, _path("OUTCOMES", "A table such as patient_id,time_days,event.")]
 Model = Annotated[Path, _path("MODEL", "A model file from train or run.")]
 Folder = Annotated[Path, typer.Option(metavar="DIR", help="The folder to write.")]
@@ -94,13 +97,13 @@ def extract(
 
 
 @command
-def cv(features: Features, outcomes: Outcomes, *, out: Folder, **options: Any) -> Any:
+def cv(features: Trainable, outcomes: Outcomes, *, out: Folder, **options: Any) -> Any:
     """Nested cross-validation of one or more models, with a report."""
     return slidesurv.cv(features, outcomes, out=out, **options)
 
 
 @command
-def train(features: Features, outcomes: Outcomes, *, out: File, **options: Any) -> Any:
+def train(features: Trainable, outcomes: Outcomes, *, out: File, **options: Any) -> Any:
     """Train the model to hand over, as one .safetensors file."""
     return slidesurv.train(features, outcomes, out=out, **options)
 

@@ -13,6 +13,7 @@ from slidesurv.encoders.plain import PlainEncoder, blaming_weights
 from slidesurv.encoders.presets import EncoderSpec, find_preset
 from slidesurv.encoders.resnet import ResNet
 from slidesurv.encoders.trial import fastest_precision
+from slidesurv.encoders.tuned import TunedEncoder
 from slidesurv.encoders.weights import read_tensors
 from slidesurv.errors import InputError
 
@@ -30,8 +31,10 @@ _GPU_BATCHES = (256,) * 5
 _GPU_BATCH_STEP = 64
 
 
-def load_encoder(spec: EncoderSpec, device: str, precision: str) -> "Encoder":
+def load_encoder(spec: EncoderSpec, device: str, precision: str) -> "Encoder | TunedEncoder":
     """``precision`` is "auto" or one of ``PRECISIONS``."""
+    if spec.tuned:
+        return TunedEncoder(spec, device, precision)
     if device.startswith("cuda"):
         try:
             return CudaEncoder(spec, device, precision)

@@ -65,6 +65,15 @@ class Preset:
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """Fine-tuned copies of an encoder's last blocks."""
+
+    blocks: int
+    #: Each is in a safetensors file, as the tensors whose names have some prefix.
+    copies: tuple[tuple[Path, str], ...]
+
+
+@dataclass(frozen=True)
 class EncoderSpec:
     """All that a worker needs to build an encoder."""
 
@@ -73,6 +82,7 @@ class EncoderSpec:
     normalisation: str
     #: From the user's own option, and never from a model or a feature file.
     trust_remote_code: bool = False
+    tuned: Tuned | None = None
 
     @property
     def colours(self) -> Colours:

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Self
 
 from slidesurv import files
+from slidesurv.encoders.presets import EncoderSpec
 from slidesurv.errors import Exclusion, InputError, first_few
 from slidesurv.features import notices, provenance
 from slidesurv.features.choice import choose_features
@@ -70,10 +71,17 @@ class Extractor:
     """Owns a features folder and warm workers, for as many calls of ``extract`` as needed."""
 
     def __init__(
-        self, out: Path, settings: Settings, definition: FeatureDefinition | None = None
+        self,
+        out: Path,
+        settings: Settings,
+        definition: FeatureDefinition | None = None,
+        encoder: EncoderSpec | None = None,
     ) -> None:
+        """``encoder``, if given, is known to make the features of ``definition``."""
         self._folder, self._settings = Path(out), settings
-        encoder, self.definition = choose_features(settings, definition)
+        if encoder is None or definition is None:
+            encoder, definition = choose_features(settings, definition)
+        self.definition = definition
         self._crew = Crew(self._folder, self.definition, encoder, settings)
         self._records: dict[str, SlideRecord] = {}
         self._stale: dict[str, str] = {}

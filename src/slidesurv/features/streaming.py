@@ -30,6 +30,7 @@ from slidesurv.features.survey import SlideJob, reason_for
 
 if TYPE_CHECKING:
     from slidesurv.encoders.encoder import Encoder
+    from slidesurv.encoders.tuned import TunedEncoder
     from slidesurv.slides.patches import Patches, PatchPlan
 
 T = TypeVar("T")
@@ -66,7 +67,7 @@ def encode_slides(jobs: Sequence[SlideJob], setup: Setup) -> list[SlideRecord]:
 
 
 @functools.lru_cache(1)
-def _warm_encoder(spec: EncoderSpec, device: str, precision: str) -> Encoder:
+def _warm_encoder(spec: EncoderSpec, device: str, precision: str) -> Encoder | TunedEncoder:
     import cv2
     import torch
 
@@ -79,7 +80,11 @@ def _warm_encoder(spec: EncoderSpec, device: str, precision: str) -> Encoder:
 
 class _Streams:
     def __init__(
-        self, jobs: Sequence[SlideJob], setup: Setup, encoder: Encoder, pool: ThreadPoolExecutor
+        self,
+        jobs: Sequence[SlideJob],
+        setup: Setup,
+        encoder: Encoder | TunedEncoder,
+        pool: ThreadPoolExecutor,
     ) -> None:
         self._setup, self._encoder, self._pool = setup, encoder, pool
         self._total_cells = sum(job.n_cells for job in jobs)

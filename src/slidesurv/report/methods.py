@@ -67,6 +67,17 @@ def _training(summary: Summary) -> str:
             "The weights kept were those with the best inner validation c-index, checked every "
             f"{counted(settings.validate_epochs, 'epoch')}."
         )
+    if settings.finetune:
+        blocks = f"{settings.finetune} blocks" if settings.finetune > 1 else "block"
+        sentences.append(
+            "Each chosen model was then trained together with its own copy of the encoder's last "
+            f"{blocks}, on its own training patients, for "
+            f"{counted(settings.finetune_epochs, 'epoch')} of {settings.finetune_patches} patches "
+            "per patient with random flips, turns and colour jitter. The blocks' learning rate was "
+            f"{settings.finetune_rate:g}, the model's was a tenth of its first, and normalisation "
+            "statistics stayed frozen. Any choice among settings was made before this fine-tuning, "
+            "and all reported risks come from the tuned blocks."
+        )
     patches = results.settings.test_patches
     scored = "all their" if patches == "all" else f"{patches:,} sampled"
     sentences.append(f"Test patients were scored from {scored} patches.")

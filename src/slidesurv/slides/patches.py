@@ -1,5 +1,6 @@
 """A slide's tissue patches, in blocks that threads read independently."""
 
+from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 
@@ -140,6 +141,27 @@ def plan_patches(
     return PatchPlan(
         slide, grid, patch_px, tissue, _group(grid, wanted), overview, unseen, background
     )
+
+
+def read_again(
+    slide: Slide, grid: Grid, level0_xy: NDArray[np.int64], patch_px: int, threads: int = 1
+) -> Iterator[Pixels]:
+    """The pixels of patches that a plan once gave, block by block, each as often as it is named."""
+    counts = np.zeros((grid.rows, grid.columns), np.int64)
+    np.add.at(counts, tuple(grid.cells(level0_xy).T[::-1]), 1)
+
+    def read(block: Block) -> Pixels:
+        pixels, intact = _cut_out(grid, block, patch_px)
+        if not intact.all():
+            raise InputError(
+                f"{slide.path}: has been damaged since its features were made.\nCopy it again."
+            )
+        return pixels.repeat(counts[block[:, 1], block[:, 0]], axis=0)
+
+    blocks = _group(grid, counts > 0)
+    with ThreadPoolExecutor(threads) as pool:
+        for start in range(0, len(blocks), threads):
+            yield from pool.map(read, blocks[start : start + threads])
 
 
 def _view(grid: Grid, level: Level, threads: int) -> tuple[Pixels, NDArray[np.bool_]]:

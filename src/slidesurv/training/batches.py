@@ -42,7 +42,8 @@ def batches(
             if not as_stored:
                 offset = torch.addcmul(shift, vectors[noise], noise_scale)
                 # In single precision, since a mean can be far larger than the spread about it.
-                out = features if features.dtype == scale.dtype else None
+                in_place = features.dtype == scale.dtype and not features.requires_grad
+                out = features if in_place else None
                 features = torch.addcmul(offset, features, scale, out=out)
             neighbours = None
             if job.method.hops:

@@ -1,6 +1,6 @@
 """Training every model of a study as tasks, each saved as it ends so that a study resumes."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
@@ -16,6 +16,7 @@ from slidesurv import execution, files
 from slidesurv.errors import InputError
 from slidesurv.settings import Settings
 from slidesurv.training.ensemble import Ensemble, join_members
+from slidesurv.training.graph import Rows
 from slidesurv.training.jobs import Job, TrainingData
 from slidesurv.training.loop import repeatable, train_members
 from slidesurv.training.member import score
@@ -29,12 +30,17 @@ _STACK_VALUES = 2**27
 
 
 @dataclass(frozen=True, eq=False)
-class _Order:
+class Order:
     """A job, the patients that its model is to score, and the file that gets both."""
 
     job: Job
     partition: Partition
     path: Path
+
+    @property
+    def scored(self) -> dict[str, Rows]:
+        part = self.partition
+        return {"held_out": self.job.held_out, "reference": part.reference, "test": part.test}
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +53,7 @@ class Trained:
     inner_c_indices: tuple[float, ...]
     #: The ensemble's standardised score of each test patient.
     test_scores: NDArray[np.float64]
-    paths: tuple[Path, ...]
+    orders: tuple[Order, ...]
 
     @property
     def inner_c_index(self) -> float:
@@ -55,7 +61,7 @@ class Trained:
         return float(np.mean(known)) if known else np.nan
 
     def weights(self) -> list[dict[str, torch.Tensor]]:
-        stored = [safetensors.torch.load(path.read_bytes()) for path in self.paths]
+        stored = [safetensors.torch.load(order.path.read_bytes()) for order in self.orders]
         return [{k: v for k, v in each.items() if not k.startswith("scores.")} for each in stored]
 
 
@@ -79,7 +85,7 @@ def train_all(
     bank = bench.data.bank
     patients = float(np.mean([len(part.train) for part in partitions])) * (inner - 1) / inner
     size = CohortSize(bank.width, int(np.median(bank.sizes)), round(patients, 6))
-    orders: dict[tuple[str, str], list[list[_Order]]] = {}
+    orders: dict[tuple[str, str], list[list[Order]]] = {}
     for method, partition in product(bench.methods, partitions):
         orders[method.name, partition.name] = [
             list(_orders(method, candidate, partition, size, settings, checkpoints))
@@ -99,7 +105,7 @@ def _orders(
     size: CohortSize,
     settings: Settings,
     checkpoints: Path,
-) -> Iterator[_Order]:
+) -> Iterator[Order]:
     for fold in range(settings.inner_folds):
         held = partition.inner_fold == fold
         # Candidates share a seed, so that they differ by their settings and not by luck.
@@ -107,10 +113,10 @@ def _orders(
         train, held_out = partition.train[~held], partition.train[held]
         job = Job(method, candidate, train, held_out, size.patients, seed)
         name = files.digest([repr(job.shape), candidate.dropout, seed, train.tolist()])[:24]
-        yield _Order(job, partition, checkpoints.absolute() / f"{name}.safetensors")
+        yield Order(job, partition, checkpoints.absolute() / f"{name}.safetensors")
 
 
-def _carry_out(orders: list[_Order], bench: Workbench, settings: Settings, label: str) -> None:
+def _carry_out(orders: list[Order], bench: Workbench, settings: Settings, label: str) -> None:
     data, devices = bench.data, bench.devices
     # A CPU is fastest with one model in each core's cache, and a GPU with many at once.
     groups = [[o] for o in orders] if devices == ("cpu",) else _stacks(orders, data, len(devices))
@@ -127,13 +133,13 @@ def _carry_out(orders: list[_Order], bench: Workbench, settings: Settings, label
             outcome.result()
 
 
-def _cost(group: Sequence[_Order]) -> float:
+def _cost(group: Sequence[Order]) -> float:
     job = group[0].job
     return len(group) * job.method.cost * job.candidate.steps * job.candidate.train_patches
 
 
-def _stacks(orders: list[_Order], data: TrainingData, devices: int) -> list[list[_Order]]:
-    alike: dict[object, list[_Order]] = {}
+def _stacks(orders: list[Order], data: TrainingData, devices: int) -> list[list[Order]]:
+    alike: dict[object, list[Order]] = {}
     for order in orders:
         alike.setdefault(order.job.shape, []).append(order)
     stacks = []
@@ -147,7 +153,7 @@ def _stacks(orders: list[_Order], data: TrainingData, devices: int) -> list[list
 
 
 def _train_and_save(
-    orders: list[_Order], data: TrainingData, settings: Settings, devices: Sequence[str]
+    orders: list[Order], data: TrainingData, settings: Settings, devices: Sequence[str]
 ) -> None:
     device = torch.device(devices[execution.worker_number() % len(devices)])
     limit = None if settings.test_patches == "all" else settings.test_patches
@@ -163,11 +169,7 @@ def _train_and_save(
                 _train_and_save(half, data, settings, devices)
             return
         for order, member in zip(orders, members, strict=True):
-            wanted = {
-                "held_out": order.job.held_out,
-                "reference": order.partition.reference,
-                "test": order.partition.test,
-            }
+            wanted = order.scored
             patients = np.unique(np.concatenate(list(wanted.values())))
             scores = score([member], data.bank, patients, limit=limit, seed=settings.seed)[0]
             if not np.isfinite(scores).all():
@@ -181,20 +183,24 @@ def _train_and_save(
             files.write_bytes(order.path, safetensors.torch.save(tensors))
 
 
-def _collect(orders: list[_Order], data: TrainingData) -> Trained:
-    def scores(name: str) -> Iterator[NDArray[np.float64]]:
-        for order in orders:
-            with safetensors.safe_open(order.path, "numpy") as file:
-                yield file.get_tensor(f"scores.{name}")
+def _collect(orders: list[Order], data: TrainingData) -> Trained:
+    def scores(order: Order) -> dict[str, NDArray[np.float64]]:
+        with safetensors.safe_open(order.path, "numpy") as file:
+            return {name: file.get_tensor(f"scores.{name}") for name in order.scored}
 
-    held_out = list(scores("held_out"))
-    ensemble = join_members(
-        np.stack(list(scores("reference"))), held_out, orders[0].partition.inner_fold
-    )
+    return joined(orders, list(map(scores, orders)), data)
+
+
+def joined(
+    orders: Sequence[Order], scores: Sequence[Mapping[str, NDArray[np.float64]]], data: TrainingData
+) -> Trained:
+    """One candidate's models, given each one's scores of its ``scored`` patients."""
+    held_out, reference, test = ([each[name] for each in scores] for name in orders[0].scored)
+    ensemble = join_members(np.stack(reference), held_out, orders[0].partition.inner_fold)
     return Trained(
         orders[0].job.candidate,
         ensemble,
         tuple(data.c_index(o.job.held_out, s) for o, s in zip(orders, held_out, strict=True)),
-        ensemble.standardised(np.stack(list(scores("test")))),
-        tuple(order.path for order in orders),
+        ensemble.standardised(np.stack(test)),
+        tuple(orders),
     )

@@ -8,7 +8,9 @@ from slidesurv.settings import Group, Settings
 from slidesurv.stats.horizons import choose_horizons
 from slidesurv.training.calibration import Calibration, calibrate
 from slidesurv.training.ensemble import Ensemble
+from slidesurv.training.finetuning.stages import FineTuned
 from slidesurv.training.fitting import Trained
+from slidesurv.training.model_encoder import with_tuned_blocks
 from slidesurv.training.model_file import ModelCard, SurvivalModel
 from slidesurv.training.novelty import fit_novelty
 from slidesurv.training.partitions import Partition
@@ -43,7 +45,8 @@ def survival_model(
     card = ModelCard(
         method=method,
         candidate=trained.candidate,
-        settings=settings.values(Group.TRAINING) | {"models": [method], "seed": settings.seed},
+        settings=settings.values(Group.TRAINING, Group.FINETUNING)
+        | {"models": [method], "seed": settings.seed},
         features=bench.definition,
         member_offsets=tuple(trained.ensemble.offsets),
         member_weights=tuple(trained.ensemble.weights),
@@ -56,4 +59,7 @@ def survival_model(
     )
     training = np.isin(bank.slide_patients, partition.train)
     novelty = fit_novelty(bank.slide_means[training], bank.slide_patients[training])
-    return SurvivalModel(card, trained.weights(), novelty)
+    model = SurvivalModel(card, trained.weights(), novelty)
+    if isinstance(trained, FineTuned):
+        return with_tuned_blocks(model, trained.tuned, trained.centres)
+    return model

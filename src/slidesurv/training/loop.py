@@ -27,21 +27,34 @@ def train_members(
     jobs: Sequence[Job], data: TrainingData, settings: Settings, device: torch.device
 ) -> list[Member]:
     """Train jobs of one shape. Several need a method that has a stack."""
-    job, candidate = jobs[0], jobs[0].candidate
-    dtype = training_dtype(device, settings.precision)
     members = [_new_member(each, data.bank, settings).to(device) for each in jobs]
+    optimise(members, jobs, data, settings)
+    return members
+
+
+def optimise(
+    members: Sequence[Member],
+    jobs: Sequence[Job],
+    data: TrainingData,
+    settings: Settings,
+    upstream: Sequence[dict[str, Any]] = (),
+) -> None:
+    """Train members in place, and any ``upstream`` parameter groups that their features feel."""
+    job, candidate, device = jobs[0], jobs[0].candidate, members[0].mean.device
+    dtype = training_dtype(device, settings.precision)
     networks = [member.network.train() for member in members]
     if job.method.stack:
         stack = job.method.stack(networks, [seed_of(each.seed, "masks") for each in jobs])
     else:
         stack = _Alone(*networks)
     optimiser = torch.optim.AdamW(
-        stack.parameters(),
+        [{"params": stack.parameters()}, *upstream],
         lr=candidate.learning_rate,
         betas=(0.9, settings.adam_beta2),
         weight_decay=candidate.weight_decay,
         fused=device.type in ("cpu", "cuda"),
     )
+    rates = [group["lr"] for group in optimiser.param_groups]
     period = _steps(settings.restart_epochs, job) or candidate.steps
     check_every = _steps(settings.validate_epochs, job)
     keepers = [_BestKeeper(*pair, data, settings) for pair in zip(members, jobs, strict=True)]
@@ -51,7 +64,8 @@ def train_members(
         range(1, candidate.steps + 1), steps, strict=False
     ):
         cosine = (1 + math.cos(math.pi * ((step - 1) % period) / period)) / 2
-        optimiser.param_groups[0]["lr"] = candidate.learning_rate * cosine
+        for group, rate in zip(optimiser.param_groups, rates, strict=True):
+            group["lr"] = rate * cosine
         risk = stack(features, neighbours)
         # Summed, so that each model gets the gradient of its own loss.
         cox_loss(risk, time, event, ties=settings.ties).sum().backward()
@@ -65,7 +79,6 @@ def train_members(
                 break
     for keeper in keepers:
         keeper.restore()
-    return members
 
 
 def training_dtype(device: torch.device, precision: str) -> torch.dtype:

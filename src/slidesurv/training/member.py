@@ -29,6 +29,8 @@ class Member(nn.Module):
         super().__init__()
         self.network = network
         self.hops = hops
+        #: Its own features, where a fine-tuned encoder gives every member's side by side.
+        self.columns = slice(None)
         self.register_buffer("mean", torch.zeros(width))
         self.register_buffer("scale", torch.ones(width))
 
@@ -43,7 +45,7 @@ class Member(nn.Module):
         self.scale.copy_(torch.from_numpy(varies / np.maximum(spread, floor)))
 
     def scaled(self, features: Tensor) -> Tensor:
-        return (features - self.mean).mul_(self.scale)
+        return (features[..., self.columns] - self.mean).mul_(self.scale)
 
 
 @torch.no_grad()

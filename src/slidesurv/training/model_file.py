@@ -13,8 +13,11 @@ import safetensors.torch
 import torch
 
 from slidesurv import files
+from slidesurv.encoders.presets import Tuned
+from slidesurv.encoders.tuned import tensors_below
+from slidesurv.encoders.weights import EMBEDDED, read_tensors
 from slidesurv.errors import InputError, require_known_format
-from slidesurv.features.definition import FeatureDefinition
+from slidesurv.features.definition import FeatureDefinition, differences
 from slidesurv.settings import Settings, TimeUnit
 from slidesurv.stats.arrays import Floats
 from slidesurv.training.bank import Bank
@@ -26,6 +29,15 @@ from slidesurv.training.novelty import Novelty
 
 FORMAT_VERSION = 1
 _KEY = "slidesurv_model"
+
+
+class Tuning(pydantic.BaseModel, frozen=True):
+    """What was tuned of the encoder. Each member has its own values of these parameters."""
+
+    blocks: pydantic.PositiveInt
+    parameters: tuple[str, ...]
+    #: The features of the encoder as it was.
+    untuned: FeatureDefinition
 
 
 class ModelCard(pydantic.BaseModel, frozen=True):
@@ -47,6 +59,14 @@ class ModelCard(pydantic.BaseModel, frozen=True):
     n_events: int
     #: A hash of the data and settings, which tells whether training again would change anything.
     made_from: str
+    encoder_embedded: bool = False
+    tuning: Tuning | None = None
+
+    def misfits(self, found: FeatureDefinition) -> list[str]:
+        """Why the model cannot score such features. It is empty if it can."""
+        if self.tuning and found.weights_sha256 != self.features.weights_sha256:
+            return ["its encoder was fine-tuned, and they did not come from the tuned blocks"]
+        return differences(found, self.features)
 
 
 @dataclass(frozen=True, eq=False)
@@ -55,6 +75,9 @@ class SurvivalModel:
     #: Each member's state dict.
     weights: Sequence[Mapping[str, torch.Tensor]]
     novelty: Novelty
+    #: Where the embedded encoder and the tuned blocks are. They are read only for slides.
+    encoder_weights: Path | None = None
+    tuned: Tuned | None = None
 
     @property
     def method(self) -> Method:
@@ -63,12 +86,13 @@ class SurvivalModel:
     def members(self, device: torch.device | str = "cpu") -> list[Member]:
         """The ensemble's networks with their feature scaling, ready to score."""
         card, method, members = self.card, self.method, []
-        for weights in self.weights:
+        width = (card.tuning.untuned if card.tuning else card.features).width
+        for number, weights in enumerate(self.weights, start=1):
             with torch.random.fork_rng(devices=[]):
-                network = method.build(
-                    card.features.width, card.candidate.dropout, Settings(**card.settings)
-                )
-            member = Member(network, card.features.width, method.hops)
+                network = method.build(width, card.candidate.dropout, Settings(**card.settings))
+            member = Member(network, width, method.hops)
+            if card.tuning:
+                member.columns = slice(number * width, (number + 1) * width)
             member.load_state_dict(weights)
             members.append(member.to(device).eval())
         return members
@@ -96,6 +120,12 @@ class SurvivalModel:
         }
         for name, value in vars(self.novelty).items():
             tensors[f"novelty.{name}"] = torch.from_numpy(value).contiguous()
+        for number, copy in enumerate(self.tuned.copies if self.tuned else ()):
+            tensors |= {f"tuned.{number}.{name}": t for name, t in tensors_below(*copy).items()}
+        if self.encoder_weights:
+            tensors |= {
+                EMBEDDED + n: torch.tensor(t) for n, t in read_tensors(self.encoder_weights)
+            }
         metadata = {_KEY: self.card.model_dump_json()}
         files.write_bytes(path, safetensors.torch.save(tensors, metadata))
 
@@ -117,13 +147,13 @@ def read_card(path: Path) -> ModelCard:
 
 def load_model(path: str | Path) -> SurvivalModel:
     """Open a model file."""
-    path = Path(path).expanduser()
-    card = read_card(path)
-    tensors = safetensors.torch.load(path.read_bytes())
-
-    def below(prefix: str) -> dict[str, torch.Tensor]:
-        return {k.removeprefix(prefix): v for k, v in tensors.items() if k.startswith(prefix)}
-
-    weights = [below(f"members.{number}.") for number in range(len(card.member_weights))]
-    novelty = Novelty(**{name: value.numpy() for name, value in below("novelty.").items()})
-    return SurvivalModel(card, weights, novelty)
+    card, path = read_card(Path(path).expanduser()), Path(path).expanduser().absolute()
+    members = range(len(card.member_weights))
+    copies = tuple((path, f"tuned.{number}.") for number in members)
+    return SurvivalModel(
+        card,
+        [tensors_below(path, f"members.{number}.") for number in members],
+        Novelty(**{name: value.numpy() for name, value in tensors_below(path, "novelty.").items()}),
+        path if card.encoder_embedded else None,
+        Tuned(card.tuning.blocks, copies) if card.tuning else None,
+    )

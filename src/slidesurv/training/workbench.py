@@ -2,7 +2,7 @@
 
 import hashlib
 import logging
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
@@ -12,8 +12,10 @@ from threadpoolctl import threadpool_limits
 from slidesurv import execution, files
 from slidesurv.cohort.patients import Cohort
 from slidesurv.encoders.devices import resolve_devices
+from slidesurv.encoders.presets import EncoderSpec
 from slidesurv.errors import InputError, first_few
 from slidesurv.features.bags import BagInfo
+from slidesurv.features.choice import choose_features
 from slidesurv.features.definition import FeatureDefinition, common_definition
 from slidesurv.settings import Settings
 from slidesurv.training.bank import Bank, open_bank
@@ -36,6 +38,10 @@ class Workbench:
     data: TrainingData
     devices: tuple[str, ...]
     workers: execution.Workers
+    #: The slides themselves, where the work began at them.
+    images: Mapping[str, Path]
+    #: The encoder of the features, if it is to be embedded or tuned.
+    encoder: EncoderSpec | None
 
     def fingerprints(self) -> dict[str, str]:
         """Hashes of the data as they were understood, whatever files they came from."""
@@ -59,11 +65,13 @@ def open_workbench(
     bags: Mapping[str, BagInfo],
     settings: Settings,
     scratch: Path,
+    images: Mapping[str, Path] | None = None,
 ) -> Iterator[Workbench]:
     slide_ids = {patient: cohort.slide_ids[patient] for patient in cohort.patient_ids}
     used = {slide: bags[slide] for slides in slide_ids.values() for slide in slides}
     definition = common_definition({paths[slide]: info.definition for slide, info in used.items()})
-    methods, notes = _usable_methods(settings.models, used)
+    methods, notes = usable_methods(settings, used)
+    encoder = _encoder(definition, settings)
     devices = resolve_devices(settings.device)
     cores = execution.core_count(settings.workers)
     count = cores if devices == ("cpu",) else len(devices)
@@ -78,24 +86,51 @@ def open_workbench(
         notes += _shared_bags(bank)
         used_paths = {slide: paths[slide] for slide in used}
         yield Workbench(
-            cohort, used_paths, used, definition, methods, notes, data, devices, workers
+            cohort,
+            used_paths,
+            used,
+            definition,
+            methods,
+            notes,
+            data,
+            devices,
+            workers,
+            images or {},
+            encoder,
         )
 
 
-def _usable_methods(
-    names: Sequence[str], bags: Mapping[str, BagInfo]
+def _encoder(definition: FeatureDefinition, settings: Settings) -> EncoderSpec | None:
+    if not (settings.embed_encoder or settings.finetune):
+        return None
+    if not definition.reproducible:
+        raise InputError(
+            "--embed-encoder: slidesurv did not make these features, so it is not known which "
+            "weights and which patches give them.\n"
+            "Leave the option out, or make the features with slidesurv extract."
+        )
+    return choose_features(settings, definition)[0]
+
+
+def usable_methods(
+    settings: Settings, bags: Mapping[str, BagInfo]
 ) -> tuple[tuple[Method, ...], tuple[str, ...]]:
+    names = settings.models
     methods = methods_named(names)
     without = [slide for slide, info in bags.items() if not info.has_coords]
-    unusable = [method.name for method in methods if method.hops and without]
+    unusable = [method.name for method in methods if method.hops and (without or settings.finetune)]
     if not unusable:
         return methods, ()
     reason = f"it needs patch coordinates, which {len(without):,} of {len(bags):,} bags lack"
+    remedy = (
+        f" ({first_few(without, 2)}).\n"
+        "Use features with coordinates, as slidesurv extract writes, or another model."
+    )
+    if settings.finetune:
+        reason = "it needs neighbouring patches, and fine-tuning samples scattered ones"
+        remedy = ".\nLeave out --finetune, or choose another model."
     if unusable[0] in map(str.lower, names):
-        raise InputError(
-            f"--models {unusable[0]}: {reason} ({first_few(without, 2)}).\n"
-            "Use features with coordinates, as slidesurv extract writes, or another model."
-        )
+        raise InputError(f"--models {unusable[0]}: {reason}{remedy}")
     notes = tuple(f"{name} was skipped: {reason}." for name in unusable)
     for note in notes:
         _log.warning(note)

@@ -28,7 +28,9 @@ _PACKAGES = ("slidesurv", "torch", "timm", "numpy", "scipy", "scikit-learn", "pa
 
 def deciding_settings(settings: Settings) -> dict[str, Any]:
     """The settings that change a study of a given cohort and given features."""
-    values = settings.values(Group.COVARIATES, Group.TRAINING, Group.SCORING, Group.SPLITS)
+    values = settings.values(
+        Group.COVARIATES, Group.TRAINING, Group.FINETUNING, Group.SCORING, Group.SPLITS
+    )
     del values["folds"]  # The folds count, and not where their file lies.
     return values | {"recipe": settings.recipe, "seed": settings.seed}
 

@@ -101,8 +101,12 @@ def _card(study: ViewedStudy, model: int, patient: int) -> ModelCard:
 
 
 def _maps(study: ViewedStudy, model: int, patient: int, stamps: object) -> PatientMaps:
-    _card(study, model, patient)
     row = study.models[model].predictions.iloc[patient]
+    if _card(study, model, patient).tuning:
+        raise InputError(
+            "This study fine-tuned its encoder, and the viewer has only the untuned features, so "
+            f"it shows no maps.\nFor this patient's, run slidesurv explain {row['file']} SLIDE."
+        )
     numbers = study.slides_of[patient]
     slides = [study.slides[number] for number in numbers]
     # Attention spans all of a patient's slides, so one that has changed spoils every map.

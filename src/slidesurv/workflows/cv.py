@@ -20,7 +20,8 @@ from slidesurv.errors import Exclusion
 from slidesurv.report.findings import findings
 from slidesurv.report.maps.heads import heads_section
 from slidesurv.report.study import write_report
-from slidesurv.settings import COMMAND_GROUPS, Settings, resolve
+from slidesurv.settings import Settings, groups_used, resolve
+from slidesurv.training.finetuning.stages import fine_tune
 from slidesurv.training.fitting import best_of, train_all
 from slidesurv.training.handover import survival_model
 from slidesurv.training.workbench import Workbench
@@ -29,7 +30,12 @@ from slidesurv.validation.splits import Split, make_splits, splits_table
 from slidesurv.validation.study import StudyFolder, open_study
 from slidesurv.validation.summary.inputs import StudyResults
 from slidesurv.validation.summary.summarise import summarise
-from slidesurv.workflows.sources import BagSource, provenance, workbench_of
+from slidesurv.workflows.sources import BagSource, provenance, require_apart, workbench_of
+
+_FINE_TUNED = (
+    "The encoder was fine-tuned, so this report does not compare attention heads. "
+    "slidesurv explain maps them for a slide."
+)
 
 _log = logging.getLogger(__name__)
 
@@ -68,11 +74,14 @@ def cv(
     """Cross-validate models on feature files, or on a dict of ``[patches, width]`` arrays.
 
     ``options`` are fields of ``Settings``. An interrupted study resumes when it is run again.
+    With ``finetune``, ``features`` is a folder of slides.
     """
-    settings = resolve("cv", options)
+    settings, out = resolve("cv", options), Path(out).expanduser()
+    if settings.finetune:
+        require_apart(features, out)
     with (
         open_study(out, "cv", settings, outcomes) as study,
-        workbench_of(features, outcomes, settings, study.scratch) as bench,
+        workbench_of(features, outcomes, settings, study.scratch, out / "features") as bench,
     ):
         return cross_validate(study, bench, settings, provenance(study, bench, outcomes), "cv")
 
@@ -95,6 +104,7 @@ def cross_validate(
     partitions = [split.partition for split in splits]
     checkpoints = study.scratch / study.fingerprint[:16]
     trained = train_all(bench, partitions, settings, checkpoints, "Cross-validating")
+    trained = fine_tune(trained, bench, settings, checkpoints)
     with (
         execution.progress("Writing the report", 3) as advance,
         study.writing(sources) as (stage, extra),
@@ -140,7 +150,8 @@ def reusable(
 
 
 def write_settings(folder: Path, settings: Settings, command: str) -> None:
-    files.write_bytes(folder / "settings.toml", settings.to_toml(*COMMAND_GROUPS[command]).encode())
+    text = settings.to_toml(*groups_used(command, settings))
+    files.write_bytes(folder / "settings.toml", text.encode())
 
 
 def _images(study: StudyFolder, bench: Workbench, sources: Mapping[str, Any]) -> dict[str, Path]:
@@ -165,8 +176,9 @@ def _results(
             for slides in map(cohort.slide_ids.__getitem__, cohort.patient_ids)
         ]
     used = {}
-    for (method, _), candidates in trained.items():
-        table = pd.DataFrame(asdict(each.candidate) for each in candidates)
+    for method in dict(trained.keys()):
+        tried = (each for (name, _), some in trained.items() if name == method for each in some)
+        table = pd.DataFrame(map(asdict, dict.fromkeys(each.candidate for each in tried)))
         used[method] = {
             name: values.tolist() if values.nunique() > 1 else values.tolist()[0]
             for name, values in table.items()
@@ -180,5 +192,5 @@ def _results(
         tuning=tuning_table(trained, splits, bench.data),
         features=bench.definition,
         training=used,
-        notes=bench.notes,
+        notes=(*bench.notes, _FINE_TUNED) if settings.finetune else bench.notes,
     )

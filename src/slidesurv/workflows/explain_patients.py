@@ -120,6 +120,8 @@ class Explainer:
         with patient_bank(model, paths, self.scratch) as bank:
             self._distance.update(zip(paths, model.novelty.distance(bank.slide_means), strict=True))
             for slide_id, digest in zip(paths, bank.slide_digests, strict=True):
+                if model.card.tuning:
+                    digest = self.sources.bags[slide_id].attributes["source_fingerprint"]
                 if note := self.exposure.note(slide_id, digest):
                     self._trained_on[slide_id] = note
             return attribute_bank(

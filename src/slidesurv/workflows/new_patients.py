@@ -10,10 +10,10 @@ from slidesurv.cohort.tables import TableSource
 from slidesurv.cohort.unlabelled import SlideGroups, group_slides
 from slidesurv.errors import Exclusion, InputError, first_few
 from slidesurv.features.bags import BagInfo, describe_bag, read_positions, read_slices
-from slidesurv.features.definition import FeatureDefinition, differences
 from slidesurv.features.extraction import Extraction, Extractor
 from slidesurv.features.inventory import Inventory
 from slidesurv.settings import Settings
+from slidesurv.training.model_encoder import encoder_of
 from slidesurv.training.model_file import SurvivalModel
 
 _log = logging.getLogger(__name__)
@@ -68,7 +68,6 @@ def bags_for(
 
     Slides whose features are not among the ``stored`` ones are extracted into ``folder``.
     """
-    wanted = model.card.features
     paths = {s: inventory.files[s] for slides in groups.slide_ids.values() for s in slides}
     failed = [Exclusion(*missing) for missing in inventory.without_features.items()]
     failed += inventory.unusable_slides
@@ -77,7 +76,7 @@ def bags_for(
         paths = dict(stored or {})
         try:
             if waiting:
-                made = _extract(wanted, waiting, groups, folder, settings)
+                made = _extract(model, waiting, groups, folder, settings)
                 paths |= made.files
                 failed += made.failed
         except InputError as error:
@@ -89,7 +88,7 @@ def bags_for(
     for slide_id, path in paths.items():
         try:
             info = describe_bag(path)
-            if found := differences(info.definition, wanted):
+            if found := model.card.misfits(info.definition):
                 unlike.setdefault("; ".join(found), []).append(path)
                 continue
             if model.method.hops and read_positions(path) is None:
@@ -113,18 +112,18 @@ def bags_for(
 
 
 def _extract(
-    wanted: FeatureDefinition,
+    model: SurvivalModel,
     slides: Mapping[str, Path],
     groups: SlideGroups,
     folder: Path,
     settings: Settings,
 ) -> Extraction:
-    if not wanted.reproducible:
+    if not model.card.features.reproducible:
         raise InputError(
             "This model was trained on features that slidesurv did not make, so it cannot "
             "score slides.\nGive it feature files from the same tool and encoder."
         )
-    with Extractor(folder, settings, wanted) as extractor:
+    with Extractor(folder, settings, model.card.features, encoder_of(model, settings)) as extractor:
         return extractor.extract(slides, groups.slide_mpp)
 
 

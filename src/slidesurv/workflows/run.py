@@ -1,26 +1,28 @@
 """``slidesurv run``: the whole study, from slides and a spreadsheet."""
 
-from collections.abc import Mapping
 from dataclasses import replace
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from slidesurv.cohort.assembly import assemble_cohort
 from slidesurv.cohort.listings import write_cohort
 from slidesurv.cohort.tables import TableSource
-from slidesurv.errors import InputError
-from slidesurv.features.bags import describe_bag
-from slidesurv.features.extraction import extract_slides
-from slidesurv.features.inventory import Inventory
 from slidesurv.settings import Settings, resolve
 from slidesurv.training.methods import methods_named
+from slidesurv.training.model_encoder import embed_encoder
 from slidesurv.training.workbench import open_workbench
 from slidesurv.validation.splits import make_splits
 from slidesurv.validation.study import open_study
-from slidesurv.workflows.check import Audit, audit
+from slidesurv.workflows.check import audit
 from slidesurv.workflows.cv import Study, cross_validate
-from slidesurv.workflows.sources import BagSource, inventory_of, provenance
+from slidesurv.workflows.sources import (
+    BagSource,
+    extract_cohort,
+    inventory_of,
+    provenance,
+    require_apart,
+    require_tunable,
+)
 from slidesurv.workflows.train import is_trained, train_first_method
 
 
@@ -42,41 +44,27 @@ def run_study(
     settings: Settings,
     notes: tuple[str, ...] = (),
 ) -> Study:
-    if not isinstance(source, Mapping) and Path(source).resolve() == out.resolve():
-        raise InputError(
-            f"{out}: is both the input and the output, so figures would be taken for slides.\n"
-            f"Choose another --out, such as {out / 'study'}."
-        )
+    require_apart(source, out)
     methods_named(settings.models)
     model = out / "model.safetensors"
     with open_study(out, "cv", settings, outcomes) as study:
         inventory = inventory_of(source, None, study.scratch)
+        require_tunable(inventory, settings)
         checked = audit(inventory, outcomes, settings)
         make_splits(checked.cohort, settings)  # What would fail after extraction fails now.
         if not study.has_result:
             write_cohort(checked.cohort, out)
         slides = checked.files if inventory.kind == "slides" else None
         if slides:
-            checked = _extract(inventory, checked, outcomes, out / "features", settings)
+            checked = extract_cohort(inventory, checked, outcomes, out / "features", settings)
         cohort, paths, bags = checked.cohort, checked.files, checked.bags
-        with open_workbench(cohort, paths, bags, settings, study.scratch) as bench:
+        with open_workbench(cohort, paths, bags, settings, study.scratch, slides) as bench:
             bench = replace(bench, notes=(*notes, *bench.notes))
-            sources = provenance(study, bench, outcomes, slides)
+            sources = provenance(study, bench, outcomes)
             # Asked first, so that a refusal comes before any result is replaced.
             trained = is_trained(model, bench, settings)
             result = cross_validate(study, bench, settings, sources, "run")
             if not trained:
                 train_first_method(model, bench, settings, study.scratch)
+            embed_encoder(model, bench.encoder)
     return replace(result, model=model, failed=(*inventory.unusable_slides, *checked.unusable))
-
-
-def _extract(
-    inventory: Inventory, checked: Audit, outcomes: TableSource, folder: Path, settings: Settings
-) -> Audit:
-    """The audit of the cohort's features, in which slides that failed are exclusions."""
-    made = extract_slides(checked.files, folder, settings, slide_mpp=checked.slide_mpp)
-    failed = tuple(sorted({*checked.unusable, *made.failed}))
-    remaining = set(inventory.files) - {failure.item for failure in failed}
-    cohort = assemble_cohort(outcomes, remaining, settings, skipped=[*inventory.skipped, *failed])
-    bags = {slide: describe_bag(path) for slide, path in made.files.items()}
-    return replace(checked, cohort=cohort, files=made.files, bags=bags, unusable=failed)

@@ -12,9 +12,11 @@ from slidesurv.cohort.tables import TableSource
 from slidesurv.errors import InputError
 from slidesurv.settings import Group, Settings, resolve
 from slidesurv.training.calibration import LEAST_SLOPE
+from slidesurv.training.finetuning.stages import fine_tune
 from slidesurv.training.fitting import best_of, train_all
 from slidesurv.training.handover import survival_model
 from slidesurv.training.methods import methods_named
+from slidesurv.training.model_encoder import embed_encoder
 from slidesurv.training.model_file import SurvivalModel, load_model, read_card
 from slidesurv.training.partitions import partition
 from slidesurv.training.workbench import Workbench
@@ -29,6 +31,7 @@ def train(
     """Train one ensemble on all patients, calibrate it out of fold, and write it to ``out``.
 
     It is what ``cv`` does inside one outer fold. With ``covariates``, it is the combined model.
+    With ``finetune``, ``features`` is a folder of slides, whose features are kept beside ``out``.
     """
     settings, path = resolve("train", options), Path(out).expanduser()
     if len(methods_named(settings.models)) > 1:
@@ -36,12 +39,14 @@ def train(
             f"--models {','.join(settings.models)}: a model file holds one model.\n"
             "Name one, and train again with another --out for each of the others."
         )
+    kept = path.with_name(f"{path.stem}-features")
     with (
         files.scratch_folder(files.scratch_beside(path)) as scratch,
-        workbench_of(features, outcomes, settings, scratch) as bench,
+        workbench_of(features, outcomes, settings, scratch, kept) as bench,
     ):
         if not is_trained(path, bench, settings):
             train_first_method(path, bench, settings, scratch)
+        embed_encoder(path, bench.encoder)
     return load_model(path)
 
 
@@ -62,10 +67,10 @@ def train_first_method(path: Path, bench: Workbench, settings: Settings, scratch
     made_from = _fingerprint(bench, settings)
     everyone = partition("all", bench.cohort, [], settings)
     first = replace(bench, methods=bench.methods[:1])
-    trained = train_all(first, [everyone], settings, scratch / made_from[:16], "Training")
-    [((method, _), candidates)] = trained.items()
-    chosen = best_of(candidates)
-    model = survival_model(method, chosen, everyone, bench, settings, made_from)
+    checkpoints = scratch / made_from[:16]
+    trained = train_all(first, [everyone], settings, checkpoints, "Training")
+    [((method, _), candidates)] = fine_tune(trained, first, settings, checkpoints).items()
+    model = survival_model(method, best_of(candidates), everyone, bench, settings, made_from)
     model.save(path)
     if model.card.calibration.slope <= LEAST_SLOPE:
         _log.warning(
@@ -75,5 +80,6 @@ def train_first_method(path: Path, bench: Workbench, settings: Settings, scratch
 
 
 def _fingerprint(bench: Workbench, settings: Settings) -> str:
-    values = settings.values(Group.TRAINING, Group.SCORING) | {"models": bench.methods[0].name}
+    values = settings.values(Group.TRAINING, Group.FINETUNING, Group.SCORING)
+    values["models"] = bench.methods[0].name
     return files.digest([values, settings.seed, bench.fingerprints()])
