@@ -112,7 +112,8 @@ def test_a_file_or_a_wrong_folder_of_slides_is_refused(study):
 @pytest.mark.slow
 def test_a_study_that_run_made_of_real_tissue_opens_whole(data, tmp_path):
     build_cohort(data, tmp_path, n_patients=24)
-    study = slidesurv.run(tmp_path / "slides", tmp_path / "outcomes.csv", out=tmp_path / "study")
+    inputs, quick = (tmp_path / "slides", tmp_path / "outcomes.csv"), {"steps": 12, "workers": 1}
+    study = slidesurv.run(*inputs, out=tmp_path / "study", **quick)
     with asking(study.folder) as ask:
         for row in study.predictions.itertuples():
             maps = ask.maps(row.patient_id)
