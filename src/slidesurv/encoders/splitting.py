@@ -16,7 +16,7 @@ from torch import Tensor, nn
 
 from slidesurv.encoders.plain import PlainEncoder
 from slidesurv.encoders.presets import EncoderSpec
-from slidesurv.encoders.trial import trial_patches
+from slidesurv.encoders.trial import blotches
 from slidesurv.errors import InputError
 
 # Not an attribute of a tail, since many threads may be inside one.
@@ -37,11 +37,8 @@ class Trunk(nn.Module):
         first_tuned.register_forward_pre_hook(_stop)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        return self.of_normalised(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
-
-    def of_normalised(self, patches: Tensor) -> Tensor:
         try:
-            self.network(patches)
+            self.network(((pixels - self.mean) / self.std).permute(0, 3, 1, 2))
         except _ReachedError as reached:
             return reached.args[0]
         raise RuntimeError("the network never calls that block")
@@ -110,13 +107,13 @@ def split_encoder(spec: EncoderSpec, count: int) -> tuple[Trunk, Tail]:
             f"--finetune {count}: {preset.name} has {len(blocks)} blocks.\n"
             "Tune fewer, and start with --finetune 1."
         )
-    trial = trial_patches(spec, 2)
+    trial, colours = blotches(2, preset.patch_px), torch.tensor(spec.colours)
     with torch.no_grad():
-        whole = network(trial)
+        whole = network(((trial / 255 - colours[0]) / colours[1]).permute(0, 3, 1, 2))
         try:
             tail = Tail(network, blocks, count, preset.patch_px)
-            trunk = Trunk(network, blocks[-count], torch.tensor(spec.colours))
-            joined = tail(trunk.of_normalised(trial))
+            trunk = Trunk(network, blocks[-count], colours)
+            joined = tail(trunk(trial))
             equal = joined.shape == whole.shape and (joined - whole).norm() <= 1e-3 * whole.norm()
         except (RuntimeError, AttributeError, LookupError, TypeError, ValueError):
             equal = False

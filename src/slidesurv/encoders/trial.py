@@ -27,7 +27,7 @@ def fastest_precision(
     *faster, safe = precisions
     if not faster:
         return safe
-    pixels = _blotches(_TRIAL_PATCHES, side).to(device)
+    pixels = blotches(_TRIAL_PATCHES, side).to(device)
     exact = run(pixels, safe)
     centre = exact.mean(0)
     for precision in faster:
@@ -37,7 +37,7 @@ def fastest_precision(
     return safe
 
 
-def _blotches(n: int, side: int) -> Tensor:
+def blotches(n: int, side: int) -> Tensor:
     """RGB bytes ``[n, side, side, 3]`` in the colours of H&E."""
     noise = torch.rand(n, 1, 40, 40, generator=torch.Generator().manual_seed(0))
     nuclei = functional.interpolate(noise, side, mode="bicubic").clamp(0, 1) ** 3
@@ -52,7 +52,7 @@ def with_pooling_and_width(spec: EncoderSpec) -> Preset:
     Its own goes by the plain name, where it is just one of those two.
     """
     network = PlainEncoder(spec)
-    patch = _blotches(1, spec.preset.patch_px).permute(0, 3, 1, 2) / 255
+    patch = blotches(1, spec.preset.patch_px).permute(0, 3, 1, 2) / 255
     pooling: Pooling = "cls" if network.has_class_token else "mean"
     with blaming_weights(spec):
         own = network.pooled(patch, "own")

@@ -16,10 +16,11 @@ from torch import Tensor
 
 from slidesurv.encoders.presets import EncoderSpec
 from slidesurv.encoders.splitting import Tail, Trunk, split_encoder
-from slidesurv.encoders.trial import keeps_features, trial_patches
+from slidesurv.encoders.trial import fastest_precision
 from slidesurv.errors import InputError
 
 _CPU_BATCH, _GPU_BATCH = 16, 64
+_DTYPES = {"fp16": torch.float16, "fp32": torch.float32}
 
 
 @lru_cache(maxsize=1)
@@ -56,8 +57,9 @@ class TunedEncoder:
         untuned = replace(spec, tuned=None)
         self._trunk, self._untuned = halves(untuned, spec.tuned.blocks, self.device)
         # The tuning's own bfloat16 would blur the small changes that it makes.
-        half = self.device.type == "cuda" and precision == "auto" and self._bears_fp16(spec)
-        self.precision, self._dtype = ("fp16", torch.float16) if half else ("fp32", torch.float32)
+        half = self.device.type == "cuda" and precision == "auto"
+        precisions = ("fp16", "fp32") if half else ("fp32",)
+        self.precision = fastest_precision(self._try, precisions, spec.preset.patch_px, self.device)
         # Callers take turns on an accelerator, whose memory would grow with their number.
         self._turn = nullcontext() if device == "cpu" else threading.Lock()
         self._tails = []
@@ -71,12 +73,9 @@ class TunedEncoder:
                 ) from None
 
     @torch.no_grad()
-    def _bears_fp16(self, spec: EncoderSpec) -> bool:
-        patches, features = trial_patches(spec, 4).to(self.device), []
-        for dtype in (torch.float16, torch.float32):
-            with computing_in(dtype, self.device):
-                features.append(self._untuned(self._trunk.of_normalised(patches)))
-        return keeps_features(*features)
+    def _try(self, pixels: Tensor, precision: str) -> Tensor:
+        with computing_in(_DTYPES[precision], self.device):
+            return self._untuned(self._trunk(pixels))
 
     def __call__(self, parts: Sequence[NDArray[np.uint8]]) -> NDArray[np.float32]:
         """``[n, (1 + copies) × width]`` for the RGB patches in arrays ``[k, side, side, 3]``."""
@@ -89,6 +88,6 @@ class TunedEncoder:
 
     @torch.no_grad()
     def _through(self, tails: Sequence[Tail], pixels: NDArray[np.uint8]) -> list[Tensor]:
-        with self._turn, computing_in(self._dtype, self.device):
+        with self._turn, computing_in(_DTYPES[self.precision], self.device):
             activations = self._trunk(torch.from_numpy(pixels).to(self.device))
             return [tail(activations) for tail in tails]

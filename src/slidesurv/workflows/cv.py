@@ -98,8 +98,8 @@ def cross_validate(
     folds = splits_table(splits, cohort)
     if manifest := reusable(study, bench, folds, sources):
         return Study(study.folder, tuple(manifest["findings"]))
-    if command == "cv" and (model := study.folder / "model.safetensors").exists():
-        _log.warning("%s is from an earlier job, and cv does not train it again.", model)
+    if command == "cv" and (older := study.folder / "model.safetensors").exists():
+        _log.warning("%s is from an earlier job, and cv does not train it again.", older)
 
     partitions = [split.partition for split in splits]
     checkpoints = study.scratch / study.fingerprint[:16]
