@@ -10,7 +10,7 @@ import typer
 from slidesurv.settings import COMMAND_GROUPS, Settings, flag, group_of, names_in
 
 _PLACEHOLDERS = {
-    "Path": "FILE",
+    "Path": "PATH",
     "Pattern": "REGEX",
     "bool": "yes|no",
     "float": "X",

@@ -111,8 +111,11 @@ def _progress_lines(label: str, total: float) -> Iterator[execution.Advance]:
     done = 0.0
 
     def advance(amount: float) -> None:
-        nonlocal done, shown
-        done, now = done + amount, time.monotonic()
+        nonlocal done, start, shown
+        now = time.monotonic()
+        if not done:  # Starting workers says nothing of the pace.
+            start = shown = now
+        done += amount
         if 0 < done < total and now - shown > max(_LOG_SECONDS, (now - start) / 20):
             shown, left = now, timedelta(seconds=round((now - start) * (total / done - 1)))
             _errors.print(f"{label}: {done / total:.0%}, {left} left")
