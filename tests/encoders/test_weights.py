@@ -18,7 +18,7 @@ STATE = {"conv.weight": torch.arange(6.0).view(2, 3), "bn.bias": torch.ones(2)}
 def test_the_hash_follows_the_tensors_and_not_the_file(tmp_path):
     save_file(STATE, tmp_path / "plain")
     save_file({name: t.bfloat16() for name, t in STATE.items()}, tmp_path / "narrow")
-    extras = {"fc.weight": torch.ones(3), "bn.num_batches_tracked": torch.tensor(5)}
+    extras = {"fc.2.weight": torch.ones(3), "bn.num_batches_tracked": torch.tensor(5)}
     torch.save(STATE | extras, tmp_path / "with-head")
     torch.save({"state_dict": {f"module.{k}": t for k, t in STATE.items()}}, tmp_path / "wrapped")
     assert len({weights_sha256(path) for path in tmp_path.iterdir()}) == 1

@@ -10,6 +10,7 @@ import threading
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -43,9 +44,10 @@ def _timm_network(spec: EncoderSpec) -> nn.Module:
         raise _unknown(preset, f"timm {timm.__version__}")
     if loaders := [name for name in preset.arguments if name.startswith(_TIMM_LOADERS)]:
         raise _reaches_out(preset, first_few(loaders))
-    classes = {"SwiGLUPacked": timm.layers.SwiGLUPacked, "SiLU": nn.SiLU}
+    classes: dict[str, Any] = {"SwiGLUPacked": timm.layers.SwiGLUPacked, "SiLU": nn.SiLU}
     arguments = {name: classes.get(str(value), value) for name, value in preset.arguments.items()}
-    create = partial(timm.create_model, preset.architecture, **arguments | {"num_classes": 0})
+    arguments["num_classes"] = 0
+    create = partial(timm.create_model, preset.architecture, **arguments)
     with hub.offline():
         with _without_parameters():
             model: Any = create()
@@ -92,7 +94,7 @@ def _without_parameters() -> Iterator[None]:
     """Modules get no random weights, which take gigabytes and seconds."""
     builder = threading.get_ident()
 
-    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> nn.Parameter | None:
+    def hollow(module: nn.Module, name: str, parameter: nn.Parameter) -> Any:
         if threading.get_ident() != builder or parameter.is_meta:
             return None
         return nn.Parameter(parameter.to("meta"), parameter.requires_grad)
@@ -104,7 +106,9 @@ def _without_parameters() -> Iterator[None]:
 def _transformers_network(spec: EncoderSpec) -> nn.Module:
     hub.disable_telemetry()
     preset = spec.preset
-    arguments = _harmless(preset, {**preset.arguments, "model_type": preset.architecture})
+    arguments = {**preset.arguments, "model_type": preset.architecture}
+    if not preset.remote_code:  # Code that the user trusts may need any of its keys.
+        arguments = _harmless(preset, arguments)
     with _quiet():
         config_class, model_class = _classes(spec)
         with hub.offline():
@@ -158,8 +162,9 @@ def _remote_class(preset: Preset, role: str) -> Any:
     from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
     repository, _, revision = preset.repository.partition("@")
-    where = {"revision": revision} if revision and not repository.startswith("/") else {}
-    reference = preset.arguments["auto_map"][role], repository if where else preset.repository
+    in_folder = Path(preset.repository).is_absolute()
+    where: dict[str, Any] = {} if in_folder else {"revision": revision or None}
+    reference = preset.arguments["auto_map"][role], preset.repository if in_folder else repository
     try:
         return get_class_from_dynamic_module(*reference, local_files_only=True, **where)
     except OSError:

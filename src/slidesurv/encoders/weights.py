@@ -29,7 +29,8 @@ _INDEX = ".index.json"
 _USUAL_FILES = [
     name + end for name in ("model.safetensors", "pytorch_model.bin") for end in ("", _INDEX)
 ]
-_NO_BEARING = re.compile(r"(fc|head)\.(weight|bias)|.*num_batches_tracked")
+#: Classifiers and counters. The rest of a head, such as ConvNeXt's norm, makes features.
+_NO_BEARING = re.compile(r"fc\..*|head\.(weight|bias)|.*num_batches_tracked")
 #: A smaller file is hashed in a fraction of a second.
 _REMEMBERED_BYTES = 200 << 20
 
@@ -112,7 +113,7 @@ def _parts(path: Path) -> list[Path]:
 def _stored_tensors(path: Path, framework: str) -> Iterator[tuple[str, Any]]:
     try:
         with ExitStack() as stack:
-            readers = {}
+            readers: dict[str, Callable[[], Any]] = {}
             for part in _parts(path):
                 readers |= _readers(part, framework, stack)
             prefix = EMBEDDED if any(name.startswith(EMBEDDED) for name in readers) else ""
