@@ -17,6 +17,7 @@ from multiprocessing.connection import Connection
 from typing import Generic, Self, TypeVar
 
 import loky
+from loky.backend.context import LokyContext
 
 T = TypeVar("T")
 Advance = Callable[[float], None]
@@ -174,6 +175,8 @@ class _Slot:
             self._line, self._far_end = Pipe()
             self._pool = loky.ProcessPoolExecutor(
                 1,
+                # By name, it would be joblib's copy of loky once scikit-learn is imported.
+                context=LokyContext(),
                 initializer=_start_worker,
                 initargs=(self._far_end, self._number),
                 env=_WORKER_ENVIRONMENT,

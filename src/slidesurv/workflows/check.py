@@ -22,6 +22,7 @@ from slidesurv.features.inventory import Inventory, find_inputs
 from slidesurv.settings import Settings, resolve
 from slidesurv.slides.scale import Scale, choose_scale
 from slidesurv.validation.study import read_manifest
+from slidesurv.workflows.encoders import warn_if_pretrained_on
 
 log = logging.getLogger(__name__)
 
@@ -121,6 +122,7 @@ def _audit_bags(
         if bags:
             definition = common_definition({paths[s]: bag.definition for s, bag in bags.items()})
     findings.refuse_if_any()
+    warn_if_pretrained_on(cohort.slide_ids, definition.encoder)
     sizes = sorted(bag.n_patches for bag in bags.values())
     line = (
         f"{definition.width:,} per patch, from {definition.encoder or 'an unnamed encoder'}; "

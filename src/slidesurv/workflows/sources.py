@@ -27,6 +27,7 @@ from slidesurv.validation.study import StudyFolder
 from slidesurv.workflows.check import Audit, audit
 
 _log = logging.getLogger(__name__)
+from slidesurv.workflows.encoders import warn_if_pretrained_on
 
 BagSource = str | PathLike[str] | Mapping[str, ArrayLike]
 
@@ -102,6 +103,7 @@ def extract_cohort(
     failed = tuple(sorted({*checked.unusable, *made.failed}))
     remaining = set(inventory.files) - {failure.item for failure in failed}
     cohort = assemble_cohort(outcomes, remaining, settings, skipped=[*inventory.skipped, *failed])
+    warn_if_pretrained_on(cohort.patient_ids, made.definition.encoder)
     bags = {slide: describe_bag(path) for slide, path in made.files.items()}
     return replace(checked, cohort=cohort, files=made.files, bags=bags, unusable=failed)
 
