@@ -35,7 +35,7 @@ def join_members(reference: Floats, held_out: Sequence[Floats], inner_fold: Rows
     """
     centres, spreads = reference.mean(1), reference.std(1)
     # A spread at the level of rounding is no signal, and must not be magnified into one.
-    varies = spreads > 1e-6 * np.abs(reference).max(1)
+    varies = spreads > 1e-6 * np.abs(reference).max(1, initial=1.0)
     if not varies.any():
         return Ensemble(centres, np.zeros(len(centres)), np.zeros(len(inner_fold)), 1.0)
     spreads = np.where(varies, spreads, 1.0)

@@ -25,9 +25,9 @@ from slidesurv.settings import Settings
 from slidesurv.training.workbench import Workbench, open_workbench, usable_methods
 from slidesurv.validation.study import StudyFolder
 from slidesurv.workflows.check import Audit, audit
+from slidesurv.workflows.encoders import warn_if_pretrained_on
 
 _log = logging.getLogger(__name__)
-from slidesurv.workflows.encoders import warn_if_pretrained_on
 
 BagSource = str | PathLike[str] | Mapping[str, ArrayLike]
 
