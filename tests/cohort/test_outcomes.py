@@ -378,3 +378,10 @@ def test_dates_are_read_rightly_or_not_at_all(spans, form):
         assert "--date-order" in str(error)  # noqa: PT017
     else:
         assert cohort.time.tolist() == [days for _, days in spans]
+
+
+def test_a_long_tail_of_times_is_kept_but_a_code_of_nines_is_refused():
+    rows = " / ".join(f"p{n}|{100 + n}|{n % 2}" for n in range(20))
+    assert cohort_of(f"id|time_days|event / {rows} / x|40219|1").time.max() == 40219
+    with pytest.raises(InputError, match="over 100 years"):
+        cohort_of(f"id|time_days|event / {rows} / x|99999|1")

@@ -29,8 +29,6 @@ def test_the_command_prints_its_address_into_a_pipe_writes_nothing_and_ends_well
         stderr=subprocess.PIPE,
         text=True,
         env=os.environ | {"PYTHONUNBUFFERED": ""},
-        # A job in the background of a script inherits a deafness to Ctrl-C.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
     ) as process:
         try:
             url = re.search(r"http://127\.0\.0\.1:\d+/\w+/$", process.stdout.readline())[0]

@@ -22,8 +22,8 @@ def test_run_recovers_a_signal_planted_in_real_tissue_and_its_model_scores_a_rea
 
     study = slidesurv.run(slides, outcomes, out=out)
     assert study.metrics["models"]["mhattnsurv"]["c_index"] > 0.7
-    risks = study.predictions.merge(truth, on="patient_id")
-    assert risks["risk"].corr(risks["true_risk"]) > 0.8
+    risks = study.predictions.set_index("patient_id")["risk"]
+    assert risks.corr(truth.set_index("patient_id")["risk"]) > 0.8
     assert sorted(failure.item.split(".")[0] for failure in study.failed) == ["blank", "broken"]
     assert len(pd.read_csv(out / "cohort.csv")) == 40
     assert {"blank", "broken"} <= set(pd.read_csv(out / "excluded.csv")["item"])

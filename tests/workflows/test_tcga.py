@@ -214,9 +214,7 @@ def test_a_job_stopped_on_a_silent_server_resumes(gdc, out, fetch, stop, status)
     first, second = gdc.add_slide(1), gdc.add_slide(2)
     gdc.faults[second["file_id"]] = ["hang"]
     arguments = ["tcga", "blca", "--out", out, "--gdc-url", gdc.url, "--downloads", "1"]
-    # A shell that starts the tests in the background has them ignore Ctrl-C.
-    start = "import runpy, signal; signal.signal(2, signal.default_int_handler); "
-    command = [sys.executable, "-c", start + "runpy.run_module('slidesurv', run_name='__main__')"]
+    command = [sys.executable, "-m", "slidesurv"]
     with subprocess.Popen([*command, *arguments]) as job:
         try:
             assert gdc.hanging.wait(60)

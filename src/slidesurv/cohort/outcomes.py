@@ -100,7 +100,9 @@ def _read_times(table: Table, clock: Clock, settings: Settings, rows: pd.Index) 
     )
     for name, values in zip(clock.columns, times.values, strict=True):
         beyond = values.index[values * DAYS_IN[times.unit or "days"] > _LONGEST_YEARS * 365.25]
-        if times.unit and len(beyond):
+        # A few such times are a simulation's long tail. Many are another unit, and 99999 a code.
+        codes = table[name][beyond].str.fullmatch(r"9+([.,]0*)?").any()
+        if times.unit and (codes or 10 * len(beyond) > values.count()):
             raise table.fault(
                 table[name][beyond],
                 f"is in {times.unit}, which gives over {_LONGEST_YEARS} years",
