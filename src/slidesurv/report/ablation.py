@@ -47,7 +47,7 @@ def write_ablation(
     method = (
         f"MHAttnSurv was trained with the {settings.recipe} recipe and seed {settings.seed}, "
         "changing one setting at a time on the same folds. Scores are Harrell's c-index, computed "
-        "within folds and averaged."
+        "within folds and averaged. settings.toml has every option."
     )
     sections = [*(section for _, section in parts), Section("Methods", [method])]
     write_page(out, "Ablations of MHAttnSurv", findings, sections)
