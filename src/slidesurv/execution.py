@@ -7,7 +7,7 @@ import os
 import signal
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from contextvars import ContextVar
@@ -65,9 +65,9 @@ def report(fraction: float) -> None:
     _on_report(fraction)
 
 
-def worker_number() -> int:
-    """Which of the workers this is, from 0, so that each can take a GPU of its own."""
-    return _worker_number
+def own_device(devices: Sequence[str]) -> str:
+    """The device of the worker that calls this, so that each has a GPU of its own."""
+    return devices[_worker_number % len(devices)]
 
 
 def core_count(workers: int | None = None) -> int:

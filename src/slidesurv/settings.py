@@ -333,6 +333,11 @@ class Settings(BaseModel):
         return patience
 
     @property
+    def patch_limit(self) -> int | None:
+        """The most patches that score a patient, or None for all."""
+        return None if self.test_patches == "all" else self.test_patches
+
+    @property
     def departures(self) -> list[str]:
         """The options that the recipe sets and that have other values here."""
         wanted = RECIPES[self.recipe]

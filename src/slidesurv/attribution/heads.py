@@ -129,7 +129,7 @@ def _look(
     means: Any = 0.0
     products: Any = 0.0
     with repeatable():
-        splitter = Splitter(load_model(model), devices[execution.worker_number() % len(devices)])
+        splitter = Splitter(load_model(model), execution.own_device(devices))
         for patient in patients:
             rows = scored_rows(bank, patient, limit, False, seed)
             members = list(splitter.members(bank, rows))

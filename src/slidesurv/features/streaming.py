@@ -55,7 +55,7 @@ class Setup:
 
 def encode_slides(jobs: Sequence[SlideJob], setup: Setup) -> list[SlideRecord]:
     """Write each slide's feature file and preview, and say what became of it."""
-    device = setup.devices[execution.worker_number() % len(setup.devices)]
+    device = execution.own_device(setup.devices)
     encoder = _warm_encoder(setup.encoder, device, setup.precision)
     fitting = _OPEN_SLIDES_BYTES // max(job.held_bytes for job in jobs)
     waiting = 0 if device == "cpu" else _ACCELERATOR_BATCHES

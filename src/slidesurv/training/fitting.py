@@ -155,8 +155,8 @@ def _stacks(orders: list[Order], data: TrainingData, devices: int) -> list[list[
 def _train_and_save(
     orders: list[Order], data: TrainingData, settings: Settings, devices: Sequence[str]
 ) -> None:
-    device = torch.device(devices[execution.worker_number() % len(devices)])
-    limit = None if settings.test_patches == "all" else settings.test_patches
+    device = torch.device(execution.own_device(devices))
+    limit = settings.patch_limit
     with repeatable():
         try:
             members = train_members([order.job for order in orders], data, settings, device)

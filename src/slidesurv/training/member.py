@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from slidesurv.models.pooling import PoolingModel, SoftmaxPool
 from slidesurv.training.bank import Bank
 from slidesurv.training.graph import Rows, halo, subgraph
+from slidesurv.training.novelty import floored
 from slidesurv.training.sampling import scored_rows
 
 #: Patches scored at once: what a CPU's cache holds, and what keeps a GPU busy.
@@ -37,12 +38,9 @@ class Member(nn.Module):
     def standardise_on(self, bank: Bank, patients: Rows) -> None:
         """Z-score each feature over these patients' patches, each patient counting once."""
         mean, square = bank.moments[patients].mean(0)
-        spread = np.sqrt((square - mean**2).clip(min=0))
-        varies = spread > 1e-6 * np.abs(mean)
-        # A feature that is nearly constant here must not explode on a new patient.
-        floor = 0.1 * np.median(spread[varies]) if varies.any() else 1.0
+        spread, varies = floored(np.sqrt((square - mean**2).clip(min=0)), mean)
         self.mean.copy_(torch.from_numpy(mean))
-        self.scale.copy_(torch.from_numpy(varies / np.maximum(spread, floor)))
+        self.scale.copy_(torch.from_numpy(varies / spread))
 
     def scaled(self, features: Tensor) -> Tensor:
         return (features[..., self.columns] - self.mean).mul_(self.scale)

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from slidesurv.stats.arrays import Floats
+from slidesurv.stats.arrays import Flags, Floats
 from slidesurv.training.graph import Rows
 
 _MOST_DIRECTIONS = 16
@@ -40,10 +40,18 @@ def fit_novelty(slide_means: Floats, slide_patients: Rows) -> Novelty:
     return Novelty(whole.centre, whole.scale / bound, whole.directions)
 
 
-def _fit(means: Floats) -> Novelty:
-    centre, spread = means.mean(0), means.std(0)
+def floored(spread: Floats, centre: Floats) -> tuple[Floats, Flags]:
+    """Spreads that are safe to divide by, and which features vary by more than rounding.
+
+    A feature that is nearly constant in training must not explode on a new patient.
+    """
     varies = spread > 1e-6 * np.abs(centre)
-    scale = 1 / np.maximum(spread, 0.1 * np.median(spread[varies]) if varies.any() else 1.0)
+    return np.maximum(spread, 0.1 * np.median(spread[varies]) if varies.any() else 1.0), varies
+
+
+def _fit(means: Floats) -> Novelty:
+    centre = means.mean(0)
+    scale = 1 / floored(means.std(0), centre)[0]
     z = (means - centre) * scale
     count = min(_MOST_DIRECTIONS, len(z) // 5, z.shape[1] - 1)
     # The slides' Gram matrix is the smaller one for wide features.

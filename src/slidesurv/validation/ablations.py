@@ -96,7 +96,7 @@ def _score_draws(
     draws: Sequence[tuple[int | None, int]],
     devices: Sequence[str],
 ) -> list[float]:
-    device = torch.device(devices[execution.worker_number() % len(devices)])
+    device = torch.device(execution.own_device(devices))
     c_indices = []
     with repeatable():
         for done, (limit, draw) in enumerate(draws):

@@ -75,7 +75,7 @@ def _score(
     usable = {patient: slides for patient, slides in usable.items() if slides}
     # Scoring is a small part of the work, and not worth the seconds that waking a GPU takes.
     device = resolve_device("cpu" if settings.device == "auto" else settings.device)
-    limit = None if settings.test_patches == "all" else settings.test_patches
+    limit = settings.patch_limit
     scores, distances = list[float](), list[float]()
     with execution.progress("Scoring", len(usable)) as advance:
         for some in _rounds(usable, bags):

@@ -123,7 +123,7 @@ def _score(
     orders: Sequence[Order], slides: Sequence[PatientSlides], setup: Setup, bench: Workbench
 ) -> Results:
     bank, settings = bench.data.bank, setup.settings
-    limit = None if settings.test_patches == "all" else settings.test_patches
+    limit = settings.patch_limit
     wanted: dict[int, list[int]] = {}
     for number, order in enumerate(orders):
         for patient in np.unique(np.concatenate(list(order.scored.values()))).tolist():

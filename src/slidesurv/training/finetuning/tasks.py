@@ -46,7 +46,7 @@ class Setup:
     @contextmanager
     def working(self) -> Iterator[torch.device]:
         """This worker's device, set to give the same result each time."""
-        device = torch.device(self.devices[execution.worker_number() % len(self.devices)])
+        device = torch.device(execution.own_device(self.devices))
         try:
             with repeatable():
                 yield device
